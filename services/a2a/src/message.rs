@@ -1,0 +1,93 @@
+//! Messages and their parts.
+
+use a2a::{Message, PartContent, Role};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use dispatchd_domain::{Code, Part, Request, Result, Source, abridge};
+
+/// The image types that every provider takes.
+pub(crate) const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/webp", "image/gif"];
+
+pub(crate) fn parts_from_wire(parts: Vec<a2a::Part>) -> Result<Vec<Part>> {
+    let mut parts = parts.into_iter().map(part_from_wire).collect::<Result<Vec<_>>>()?;
+    // Providers refuse blank text.
+    parts.retain(|part| !matches!(part, Part::Text(text) if text.trim().is_empty()));
+    if parts.is_empty() {
+        return Err(Code::InvalidInput.because("`message.parts` holds no text, data or image."));
+    }
+    Ok(parts)
+}
+
+fn part_from_wire(part: a2a::Part) -> Result<Part> {
+    let declared = part.media_type.unwrap_or_default();
+    let media_type = declared
+        .split(';')
+        .next()
+        .unwrap_or_default()
+        .trim()
+        .to_lowercase()
+        .replace("/jpg", "/jpeg");
+    let is_image = IMAGE_TYPES.contains(&media_type.as_str());
+    match part.content {
+        PartContent::Text(text) => Ok(Part::Text(text)),
+        PartContent::Data(data) => Ok(Part::Data(data)),
+        PartContent::Raw(bytes) if is_image => Ok(Part::Image { media_type, source: Source::Base64(STANDARD.encode(bytes)) }),
+        PartContent::Url(url) if is_image && (url.starts_with("https://") || url.starts_with("http://")) => {
+            Ok(Part::Image { media_type, source: Source::Url(url) })
+        }
+        PartContent::Raw(bytes) if media_type.starts_with("text/") || media_type == "application/json" => {
+            let text = String::from_utf8(bytes).map_err(|_| Code::UnsupportedMedia.because("A text file must be UTF-8."))?;
+            let heading = part.filename.map(|name| format!("File {name:?}:\n")).unwrap_or_default();
+            Ok(Part::Text(heading + text.trim_start_matches('\u{feff}')))
+        }
+        PartContent::Raw(_) | PartContent::Url(_) => Err(Code::UnsupportedMedia.because(format!(
+            "A file with the mediaType {:?} cannot be read. Send text as `raw`, or one of {} as `raw` or an HTTP `url`.",
+            abridge(&declared, 80),
+            IMAGE_TYPES.join(", ")
+        ))),
+    }
+}
+
+fn part_to_wire(part: &Part) -> Option<a2a::Part> {
+    Some(match part {
+        Part::Text(text) => a2a::Part::text(text),
+        Part::Data(data) => a2a::Part::data(data.clone()),
+        Part::Image { media_type, source: Source::Url(url) } => {
+            a2a::Part::url(url).with_media_type(media_type)
+        }
+        Part::Image { media_type, source: Source::Base64(data) } => {
+            a2a::Part::raw(STANDARD.decode(data).ok()?).with_media_type(media_type)
+        }
+    })
+}
+
+/// The message that made the request.
+pub(crate) fn asked(request: &Request) -> Message {
+    message(
+        request,
+        request.message.to_string(),
+        Role::User,
+        request.parts.iter().filter_map(part_to_wire).collect(),
+    )
+}
+
+/// Something that the agent says about the request's task.
+pub(crate) fn said(request: &Request, id: String, text: &str) -> Message {
+    message(request, id, Role::Agent, vec![a2a::Part::text(text)])
+}
+
+fn message(request: &Request, message_id: String, role: Role, parts: Vec<a2a::Part>) -> Message {
+    Message {
+        message_id,
+        context_id: Some(request.context.to_string()),
+        task_id: Some(request.task.to_string()),
+        role,
+        parts,
+        metadata: None,
+        extensions: None,
+        reference_task_ids: None,
+    }
+}
+
+pub fn text_of(message: &Message) -> String {
+    message.parts.iter().filter_map(a2a::Part::as_text).collect()
+}

@@ -1,0 +1,94 @@
+//! The `command` runner: JSON on stdin, JSON on stdout.
+
+use std::{io, process::Stdio};
+
+use dispatchd_domain::{Code, Result};
+use dispatchd_workspace::CommandRunner;
+use rustix::process::{Pid, Signal, kill_process_group};
+use serde_json::Value;
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
+    process::{ChildStdin, Command},
+};
+
+use crate::{Call, output_of};
+
+/// A program's last words name the cause.
+const STDERR_TAIL: usize = 1900;
+
+pub(crate) async fn run(runner: &CommandRunner, scope: &Value, call: &Call) -> Result<Value> {
+    let failed = |cause: String| Code::ActionFailed.because(cause);
+    let program = &runner.program;
+    let mut child = Command::new(if program.contains('/') {
+        call.app.folder.join(program)
+    } else {
+        program.into()
+    })
+    .args(&runner.arguments)
+    .current_dir(&call.app.folder)
+    .env_clear()
+    .envs(runner.env.iter().filter_map(|(name, value)| Some((name, value.render(scope)?))))
+    .stdin(Stdio::piped())
+    .stdout(Stdio::piped())
+    .stderr(Stdio::piped())
+    .process_group(0)
+    .spawn()
+    .map_err(|error| failed(format!("{program} cannot be started: {error}")))?;
+    let mut group = Group(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
+
+    let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
+    let limit = call.max_reply_bytes;
+    let talk = tokio::try_join!(
+        feed(stdin, &call.input),
+        read(stdout, limit),
+        read(stderr, limit),
+        child.wait()
+    );
+    let ((), stdout, stderr, status) =
+        talk.map_err(|error| call.in_doubt(failed(format!("{program} was stopped: {error}"))))?;
+    group.0 = None;
+
+    if !status.success() {
+        let mut said =
+            String::from_utf8_lossy(if stderr.is_empty() { &stdout } else { &stderr }).into_owned();
+        call.action.redactor.text(&mut said);
+        let tail = &said[said.ceil_char_boundary(said.len().saturating_sub(STDERR_TAIL))..];
+        return Err(failed(format!(
+            "{program} ended with {status}: {}",
+            call.quote(tail.as_bytes())
+        )));
+    }
+    output_of(&stdout)
+}
+
+/// Kills the program and all that it started, when a timeout or a cancel drops the call.
+struct Group(Option<Pid>);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if let Some(Err(error)) = self.0.map(|group| kill_process_group(group, Signal::KILL)) {
+            tracing::debug!(%error, "a command's processes had ended already");
+        }
+    }
+}
+
+async fn feed(stdin: Option<ChildStdin>, input: &Value) -> io::Result<()> {
+    let Some(mut stdin) = stdin else { return Ok(()) };
+    match stdin.write_all(format!("{input}\n").as_bytes()).await {
+        // A program need not read its input.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written,
+    }
+}
+
+async fn read(pipe: Option<impl AsyncRead + Unpin>, limit: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if let Some(pipe) = pipe
+        && pipe.take(limit as u64 + 1).read_to_end(&mut bytes).await? > limit
+    {
+        return Err(io::Error::other(format!(
+            "its output is larger than {limit} bytes (limits.requestBytes)"
+        )));
+    }
+    Ok(bytes)
+}

@@ -1,0 +1,137 @@
+//! The action pipeline. Every caller goes through it: authorize, validate, run, redact, trim, check.
+//!
+//! Only [`Call::admit`] makes a [`Call`], and only a `Call` can be run.
+
+mod command;
+mod databases;
+mod http;
+mod sql;
+
+use std::sync::Arc;
+
+use dispatchd_domain::{Code, Error, Principal, Result};
+use dispatchd_identity::authorize_action;
+use dispatchd_net::Http;
+use dispatchd_workspace::{Action, App, Runner, Workspace};
+use serde_json::{Value, json};
+
+pub use databases::Databases;
+
+/// A call that its principal may make, with input that fits.
+pub struct Call {
+    app: Arc<App>,
+    action: Arc<Action>,
+    principal: Principal,
+    input: Value,
+    max_reply_bytes: usize,
+}
+
+impl Call {
+    pub fn admit(
+        workspace: &Workspace,
+        app: &Arc<App>,
+        action: &Arc<Action>,
+        principal: &Principal,
+        mut input: Value,
+    ) -> Result<Self> {
+        authorize_action(&workspace.people, principal, app, action)?;
+        let invalid = |cause: &str| {
+            Code::InvalidInput
+                .because(format!("The input of {} is not valid: {cause}.", action.name))
+        };
+        action
+            .input
+            .complete(input.as_object_mut().ok_or_else(|| invalid("it must be a JSON object"))?);
+        if let Some(violations) = action.input.violations(&input) {
+            return Err(invalid(&violations));
+        }
+        let max_reply_bytes = workspace.limits.request_bytes;
+        Ok(Self {
+            app: app.clone(),
+            action: action.clone(),
+            principal: principal.clone(),
+            input,
+            max_reply_bytes,
+        })
+    }
+
+    pub fn action(&self) -> &Action {
+        &self.action
+    }
+
+    /// `id` is the same whenever this call is repeated.
+    pub async fn run(&self, id: &str, http: &Http, databases: &Databases) -> Result<Value> {
+        let action = &self.action;
+        let scope = || json!({ "input": self.input, "user": { "email": self.principal.subject, "org": self.principal.org }, "call": { "id": id } });
+        let running = async {
+            match &action.runner {
+                Runner::Http(runner) => http::run(http, runner, &scope(), id, self).await,
+                Runner::Sql(runner) => sql::run(databases.of(&self.app.name)?, runner, self).await,
+                Runner::Command(runner) => command::run(runner, &scope(), self).await,
+            }
+        };
+        let outcome = tokio::time::timeout(action.timeout, running)
+            .await
+            .unwrap_or_else(|_| Err(self.timed_out()));
+        let mut output = outcome.map_err(|mut error| {
+            action.redactor.text(&mut error.message);
+            error.context(format_args!("The action {} failed", action.name))
+        })?;
+        action.redactor.json(&mut output);
+        // The model must not take this for a call that did nothing, and make it again.
+        self.shape(output).map_err(|cause| {
+            Code::ActionFailed.because(format!("The action {} ran, but {cause}.", action.name))
+        })
+    }
+
+    fn shape(&self, mut output: Value) -> Result<Value, String> {
+        if let Some(expression) = &self.action.result {
+            let trimmed = expression.evaluate(&[("result", &output), ("input", &self.input)]);
+            output = trimmed.map_err(|cause| format!("its `result` expression failed: {cause}"))?;
+        }
+        match self.action.output.as_ref().and_then(|schema| schema.violations(&output)) {
+            Some(violations) => {
+                Err(format!("its result does not match its `outputSchema`: {violations}"))
+            }
+            None => Ok(output),
+        }
+    }
+
+    fn timed_out(&self) -> Error {
+        self.in_doubt(
+            Code::ActionTimedOut.because(format!("it timed out after {:?}", self.action.timeout)),
+        )
+    }
+
+    /// For a failure that came after the call had set out.
+    fn in_doubt(&self, error: Error) -> Error {
+        if self.action.read_only {
+            return error;
+        }
+        error.code.because(format!("{error}. Its outcome is unknown: it may have taken effect"))
+    }
+
+    /// Text from outside for an error message. It is redacted before it is cut, or half a secret would stay.
+    fn quote(&self, bytes: &[u8]) -> String {
+        let mut text = String::from_utf8_lossy(bytes).into_owned();
+        self.action.redactor.text(&mut text);
+        dispatchd_domain::abridge(&text, 2000)
+    }
+}
+
+/// What a service or a program sent back: JSON if it is JSON, and otherwise text.
+fn output_of(bytes: &[u8]) -> Result<Value> {
+    let binary = |cause: &str| {
+        Code::ActionFailed.because(format!("it ran, but its output is not text: {cause}"))
+    };
+    let text = str::from_utf8(bytes).map_err(|error| binary(&error.to_string()))?;
+    if text.contains('\0') {
+        return Err(binary("it holds a NUL byte"));
+    }
+    let text = text.trim_start_matches('\u{feff}').trim();
+    Ok(if text.is_empty() {
+        Value::Null
+    } else {
+        serde_json::from_str(text).unwrap_or_else(|_| text.into())
+    })
+}

@@ -1,0 +1,143 @@
+//! Calling the model and running tools, for the turn.
+
+use std::sync::Arc;
+
+use actix::{Context, SpawnHandle};
+use dispatchd_domain::{Activity, CallId, Code, Event, Part, Reply, Request, ToolCall, abridge};
+use dispatchd_identity::authorize_app;
+use dispatchd_turn::{Effect, Input, Plan};
+
+use super::{Conversation, speech::Speech};
+use crate::{prompt, tools};
+
+/// How much of an argument or a cause a line of progress quotes.
+const QUOTE_BYTES: usize = 300;
+
+impl Conversation {
+    pub(super) fn start_effect(&mut self, effect: Effect, ctx: &mut Context<Self>) {
+        let started = match &effect {
+            Effect::CallModel { since } => self.call_model(*since, ctx),
+            Effect::RunCall { call, marked } => self.run_call(call.clone(), *marked, ctx),
+        };
+        self.running.extend(started.map(|handle| (effect, handle)));
+    }
+
+    fn call_model(&mut self, since: u64, ctx: &mut Context<Self>) -> Option<SpawnHandle> {
+        let (request, pinned) = self.serving.clone()?;
+        let (agents, history, calls_so_far) =
+            (self.seat.agents.clone(), self.turn.history().to_vec(), self.turn.model_calls());
+        let mut speech =
+            self.speech.insert(Speech::new(agents.clone(), request.task.clone())).clone();
+        let ask = async move {
+            let current = agents.revision();
+            authorize_app(
+                &current.workspace.people,
+                &request.principal,
+                current.workspace.app(request.app.as_str())?,
+            )?;
+            let workspace = &pinned.workspace;
+            let limit = workspace.limits.model_calls_per_turn;
+            if calls_so_far >= limit {
+                let cause = format!(
+                    "The agent {} made {limit} model calls without finishing (limits.modelCallsPerTurn).",
+                    request.app
+                );
+                return Err(Code::LimitReached.because(cause));
+            }
+            let app = workspace.app(request.app.as_str())?;
+            agents
+                .models
+                .reply(
+                    &workspace.models,
+                    &app.model,
+                    &prompt::assemble(workspace, app, &request, history),
+                    &mut speech,
+                )
+                .await
+        };
+        Some(self.offload(ctx, ask, move |actor, reply, _| {
+            actor.running.remove(&Effect::CallModel { since });
+            match reply {
+                Ok(reply) => actor.replied(since, reply),
+                Err(error) => actor.feed(Input::ModelFailed { since, error }),
+            }
+        }))
+    }
+
+    fn replied(&mut self, since: u64, reply: Reply) {
+        let Some(request) =
+            self.turn.request().filter(|_| self.turn.awaits(&Effect::CallModel { since }))
+        else {
+            return;
+        };
+        fail::fail_point!(&format!("reply_to_{}", request.app));
+        let plans =
+            tools::plan(&self.seat.agents.revision().workspace, request, &reply.calls, |index| {
+                self.turn.next_call_id(index)
+            });
+        for (call, plan) in reply.calls.iter().zip(&plans) {
+            self.report(request, activity(call, plan));
+        }
+        self.feed(Input::Replied { since, reply, plans });
+    }
+
+    fn run_call(
+        &mut self,
+        id: CallId,
+        marked: bool,
+        ctx: &mut Context<Self>,
+    ) -> Option<SpawnHandle> {
+        let (agents, request, call) = (
+            self.seat.agents.clone(),
+            self.turn.request()?.clone(),
+            self.turn.tool_call(&id)?.clone(),
+        );
+        let (tool, asker, call_id) = (call.name.clone(), Arc::clone(&request), id.clone());
+        let run = async move { tools::run(&agents, &asker, &call_id, &call, marked).await };
+        Some(self.offload(ctx, run, move |actor, result, _| {
+            actor.running.remove(&Effect::RunCall { call: id.clone(), marked });
+            if let Err(error) = &result {
+                actor.report(
+                    &request,
+                    Activity::CallFailed { tool, cause: abridge(&error.message, QUOTE_BYTES) },
+                );
+            }
+            actor.feed(Input::CallEnded { call: id, result });
+        }))
+    }
+
+    /// Tells those who follow this task, and those who follow its root.
+    fn report(&self, request: &Request, activity: Activity) {
+        let bus = &self.seat.agents.bus;
+        if request.root != request.task {
+            bus.publish(
+                &request.task,
+                &Event::Activity { app: request.app.clone(), depth: 0, activity: activity.clone() },
+            );
+        }
+        bus.publish(
+            &request.root,
+            &Event::Activity { app: request.app.clone(), depth: request.callers.len(), activity },
+        );
+    }
+}
+
+fn activity(call: &ToolCall, plan: &Plan) -> Activity {
+    let tool = abridge(&call.name, QUOTE_BYTES);
+    match plan {
+        Plan::Run { .. } => {
+            Activity::Called { tool, input: abridge(&call.input.to_string(), QUOTE_BYTES) }
+        }
+        Plan::Refuse(error) => {
+            Activity::CallFailed { tool, cause: abridge(&error.message, QUOTE_BYTES) }
+        }
+        Plan::Delegate(child) => {
+            let message = if let Some(Part::Text(text)) = child.parts.first() {
+                abridge(text, QUOTE_BYTES)
+            } else {
+                String::new()
+            };
+            Activity::Delegated { to: child.app.clone(), message }
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! The actor that owns one working conversation.
+//!
+//! It feeds inputs to the turn, commits the entries and then starts the effects. It has one store
+//! operation in flight at most, and what is decided meanwhile shares the next commit. When nothing
+//! is left running, that commit releases the conversation and the actor stops.
+
+mod effects;
+mod speech;
+mod storage;
+
+use std::{collections::HashMap, sync::Arc};
+
+use actix::{
+    Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, Message, SpawnHandle,
+    WrapFuture,
+};
+use dispatchd_bus::Signal;
+use dispatchd_domain::{Code, Notice, Outcome, Request, Result};
+use dispatchd_turn::{Decision, Effect, Input, Turn};
+use tokio_util::task::AbortOnDropHandle;
+
+use self::{speech::Speech, storage::Progress};
+use crate::{Revision, registry::Seat, tools};
+
+pub(crate) struct Conversation {
+    seat: Seat,
+    /// Ahead of the journal by `decided`. If a commit is refused the actor stops, so nothing is undone.
+    turn: Turn,
+    /// Decided and not yet sent to the store.
+    decided: Decision,
+    /// Effects whose entries have been sent to the store.
+    awaiting_commit: Vec<Effect>,
+    running: HashMap<Effect, SpawnHandle>,
+    progress: Progress,
+    /// The request last worked on, and the workspace that its prompts are made from.
+    serving: Option<(Arc<Request>, Arc<Revision>)>,
+    speech: Option<Speech>,
+}
+
+pub(crate) struct Nudge(pub(crate) Signal);
+
+impl Message for Nudge {
+    type Result = ();
+}
+
+impl Actor for Conversation {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        self.load(ctx);
+    }
+}
+
+impl Handler<Nudge> for Conversation {
+    type Result = ();
+
+    fn handle(&mut self, Nudge(signal): Nudge, ctx: &mut Context<Self>) {
+        match signal {
+            Signal::Inbox { written, .. } => {
+                self.progress.hear_of(written);
+                self.advance(ctx);
+            }
+            Signal::Replay { .. } => self.speech.iter().for_each(Speech::replay),
+        }
+    }
+}
+
+impl Conversation {
+    pub(crate) fn new(seat: Seat) -> Self {
+        Self {
+            turn: Turn::replay(seat.claim.conversation().clone(), &[]),
+            seat,
+            decided: Decision::default(),
+            awaiting_commit: Vec::new(),
+            running: HashMap::new(),
+            progress: Progress::default(),
+            serving: None,
+            speech: None,
+        }
+    }
+
+    fn feed(&mut self, input: Input) {
+        self.decided.append(self.turn.next(input));
+        self.follow_request();
+    }
+
+    /// Pins the workspace when a turn begins: caches and signed thinking need one prefix for all of it.
+    fn follow_request(&mut self) {
+        if let Some(request) = self.turn.request()
+            && self.serving.as_ref().is_none_or(|(serving, _)| serving.task != request.task)
+        {
+            self.serving = Some((request.clone(), self.seat.agents.revision()));
+            self.speech = None;
+        }
+    }
+
+    fn notice(&mut self, mut notice: Notice) {
+        if let Notice::Answered { outcome: Outcome::Completed(answer), .. } = &mut notice {
+            *answer = tools::cut(
+                std::mem::take(answer),
+                self.seat.agents.revision().workspace.limits.tool_result_bytes,
+            );
+        }
+        self.feed(Input::Notice(notice));
+    }
+
+    /// Does whatever is due. Every callback ends here.
+    fn advance(&mut self, ctx: &mut Context<Self>) {
+        for (_, unwanted) in self.running.extract_if(|effect, _| !self.turn.awaits(effect)) {
+            ctx.cancel_future(unwanted);
+        }
+        if self.progress.busy {
+            return;
+        }
+        // The inbox comes first, so that a cancel which was stored before a commit stops its calls.
+        if self.progress.unread {
+            return self.read_inbox(ctx);
+        }
+
+        let mut cleared = std::mem::take(&mut self.awaiting_commit);
+        if !self.decided.needs_commit() {
+            cleared.append(&mut self.decided.effects);
+        }
+        cleared.retain(|effect| self.turn.awaits(effect));
+        cleared.into_iter().for_each(|effect| self.start_effect(effect, ctx));
+
+        self.decided.effects.retain(|effect| self.turn.awaits(effect));
+        let idle = self.running.is_empty() && self.decided.effects.is_empty();
+        if idle || self.decided.needs_commit() {
+            self.commit(idle, ctx);
+        }
+    }
+
+    /// Runs `work` on the shared runtime and then `then` here. Dropping the actor, or canceling
+    /// the handle, stops the work. A panic in it arrives as an error.
+    fn offload<T: Send + 'static>(
+        &mut self,
+        ctx: &mut Context<Self>,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+        then: impl FnOnce(&mut Self, Result<T>, &mut Context<Self>) + 'static,
+    ) -> SpawnHandle {
+        let work = AbortOnDropHandle::new(self.seat.agents.runtime.spawn(work));
+        ctx.spawn(work.into_actor(self).map(|joined, actor, ctx| {
+            then(
+                actor,
+                joined.unwrap_or_else(|error| {
+                    Err(Code::Internal.because(format!("dispatchd crashed in this step: {error}")))
+                }),
+                ctx,
+            );
+            if ctx.state().alive() {
+                actor.advance(ctx);
+            }
+        }))
+    }
+}

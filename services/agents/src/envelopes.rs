@@ -1,0 +1,141 @@
+//! What goes on the bus after a commit, and what is done with an envelope that arrives.
+
+use std::sync::Arc;
+
+use dispatchd_a2a::{
+    History, Incoming, Operation, RpcError,
+    envelope::{self, Body},
+    failure, success, task_to_wire,
+    wire::SendMessageResponse,
+};
+use dispatchd_bus::{Delivery, Envelope, Signal};
+use dispatchd_domain::{Code, ConversationId, Event, Principal, Result, Task};
+use dispatchd_store::{Aftermath, Cause, Ending, Found, Wake};
+
+use crate::{Agents, registry::Room};
+
+impl Agents {
+    pub(crate) fn announce(&self, aftermath: Aftermath) {
+        for Ending { task, outcome, usage, at } in aftermath.endings {
+            self.bus.publish(&task, &Event::Ended { outcome, usage, at });
+        }
+        aftermath.wakes.into_iter().for_each(|wake| self.wake(wake));
+    }
+
+    /// Tells the conversation's owner, or if it has none, any node that runs its app.
+    pub(crate) fn wake(&self, wake: Wake) {
+        let signal = Signal::Inbox { conversation: wake.conversation, written: wake.number };
+        match wake.owner {
+            Some(owner) if owner == *self.store.node() => self.registry.signal(signal),
+            Some(owner) => self.bus.signal(Some(&owner), &signal),
+            None => {
+                let body = match &wake.cause {
+                    Cause::Asked(request) => envelope::ask(request),
+                    Cause::Answered(task) => envelope::answer(task),
+                    Cause::Canceled(request) => envelope::cancel(request),
+                };
+                self.bus.send(Envelope {
+                    app: wake.app,
+                    caller: wake.cause.request().principal.clone(),
+                    body: body.into(),
+                });
+            }
+        }
+    }
+
+    /// Acts on an envelope and settles it. While the store is down, it is left to come again.
+    pub(crate) async fn receive(self: Arc<Self>, delivery: Delivery, room: Room) {
+        let Envelope { app, caller, body } = &delivery.envelope;
+        let (id, outcome) = match Body::parse(body) {
+            Body::Answer(call) => (
+                None,
+                self.claim(call.conversation, room).await.map(|()| None).map_err(RpcError::from),
+            ),
+            Body::Request(Incoming { id, operation: Err(error) }) => (Some(id), Err(error)),
+            Body::Request(Incoming { id, operation: Ok(operation) }) => (
+                Some(id),
+                self.perform(&delivery.envelope, operation, room)
+                    .await
+                    .map(Some)
+                    .map_err(RpcError::from),
+            ),
+        };
+        if let Err(error) = &outcome {
+            tracing::warn!(%app, error = %error.cause, "an envelope was not acted on");
+            if error.cause.code == Code::StoreUnavailable {
+                return;
+            }
+        }
+        let response =
+            id.filter(|_| delivery.wants_response() && is_member(caller)).and_then(|id| {
+                match outcome {
+                    Ok(Some(Performed::Sent(task))) => Some(success(
+                        &id,
+                        &SendMessageResponse::Task(task_to_wire(&task, History::NONE)),
+                    )),
+                    Ok(Some(Performed::Read(task))) => {
+                        Some(success(&id, &task_to_wire(&task, History::NONE)))
+                    }
+                    Ok(None) => None,
+                    Err(error) => Some(failure(&id, &error)),
+                }
+            });
+        delivery.settle(response.map(Into::into)).await;
+    }
+
+    /// Our own envelopes name work that SQL already holds, so all that is left for them is the claim.
+    async fn perform(
+        self: &Arc<Self>,
+        envelope: &Envelope,
+        operation: Operation,
+        room: Room,
+    ) -> Result<Performed> {
+        let Envelope { app, caller, .. } = envelope;
+        match operation {
+            Operation::Send { submission, .. } => {
+                self.refuse_continuation(caller, app, submission.continues.as_ref()).await?;
+                let request = submission.into_request(app.clone(), caller.clone());
+                if let Some(Found { task, conversation }) =
+                    self.store.task_of_message(&request).await?
+                {
+                    return self.claim(conversation, room).await.map(|()| Performed::Sent(task));
+                }
+                Principal::member(&caller.org, &caller.subject, caller.proof)?;
+                self.admit(request, Some(room)).await.map(|found| Performed::Sent(found.task))
+            }
+            Operation::Get { task, .. } => {
+                let Found { task, conversation } = self.find(caller, app, &task).await?;
+                self.claim(conversation, room).await.map(|()| Performed::Read(task))
+            }
+            Operation::Cancel(id) => {
+                let Found { task, conversation } = self.find(caller, app, &id).await?;
+                if task.outcome.is_none() && is_member(caller) {
+                    return self.cancel(caller, app, &id).await.map(Performed::Read);
+                }
+                self.claim(conversation, room).await.map(|()| Performed::Read(task))
+            }
+            Operation::Stream { .. } | Operation::List(_) | Operation::Subscribe(_) => {
+                Err(Code::Unsupported
+                    .because("Only SendMessage, GetTask and CancelTask are served over NATS."))
+            }
+        }
+    }
+
+    async fn claim(self: &Arc<Self>, conversation: ConversationId, room: Room) -> Result<()> {
+        if let Some(claim) = self.store.conversation_claim(conversation).await? {
+            self.seat(claim, room);
+        }
+        Ok(())
+    }
+}
+
+enum Performed {
+    Sent(Task),
+    Read(Task),
+}
+
+/// `A2A_SECRET` speaks for members only. An envelope in any other name can wake that caller's
+/// stored work, but cannot start, stop or read it.
+fn is_member(caller: &Principal) -> bool {
+    Principal::is_email(&caller.subject)
+}

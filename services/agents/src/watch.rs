@@ -1,0 +1,157 @@
+//! Following one task to its end, over a bus that may lose events.
+
+use std::{sync::Arc, time::Duration};
+
+use dispatchd_bus::{Listener, Signal};
+use dispatchd_domain::{ConversationId, Event, Task};
+use dispatchd_store::Found;
+
+use crate::Agents;
+
+const FIRST_POLL: Duration = Duration::from_secs(1);
+const SLOWEST_POLL: Duration = Duration::from_secs(4);
+
+pub struct Watch {
+    agents: Arc<Agents>,
+    task: Task,
+    conversation: ConversationId,
+    listener: Listener,
+    text: TextCursor,
+    poll: Duration,
+}
+
+impl Watch {
+    pub(crate) fn new(agents: Arc<Agents>, found: Found, listener: Listener) -> Self {
+        Self {
+            agents,
+            task: found.task,
+            conversation: found.conversation,
+            listener,
+            text: TextCursor::default(),
+            poll: FIRST_POLL,
+        }
+    }
+
+    /// The task as of the last event.
+    pub fn task(&self) -> &Task {
+        &self.task
+    }
+
+    /// The next event, until the task has ended. Text comes in order, with no gap or overlap.
+    pub async fn next(&mut self) -> Option<Event> {
+        while self.task.outcome.is_none() {
+            let heard = match tokio::time::timeout(self.poll, self.listener.next()).await {
+                Ok(heard) => Some(heard?),
+                Err(_silence) => self.ended_unheard().await,
+            };
+            match heard {
+                Some(Event::Text { attempt, offset, text }) => {
+                    match self.text.advance(attempt, offset, &text) {
+                        Advance::New { offset, text } => {
+                            return Some(Event::Text { attempt, offset, text: text.to_owned() });
+                        }
+                        Advance::Gap => self.ask_for_replay(),
+                        Advance::Nothing => {}
+                    }
+                }
+                Some(Event::Ended { outcome, usage, at }) => {
+                    (self.task.outcome, self.task.usage, self.task.updated_at) =
+                        (Some(outcome.clone()), usage, at);
+                    return Some(Event::Ended { outcome, usage, at });
+                }
+                Some(event @ (Event::Activity { .. } | Event::Delayed(_))) => return Some(event),
+                None => {}
+            }
+        }
+        None
+    }
+
+    pub(crate) fn ask_for_replay(&self) {
+        let signal = Signal::Replay { conversation: self.conversation.clone() };
+        self.agents.bus.signal(None, &signal);
+        self.agents.registry.signal(signal);
+    }
+
+    async fn ended_unheard(&mut self) -> Option<Event> {
+        self.poll = SLOWEST_POLL.min(self.poll * 2);
+        let request = &self.task.request;
+        match self.agents.task(&request.principal, &request.app, &request.task).await {
+            Ok(task) => Some(Event::Ended {
+                outcome: task.outcome?,
+                usage: task.usage,
+                at: task.updated_at,
+            }),
+            Err(error) => Some(Event::Delayed(error)),
+        }
+    }
+}
+
+/// How much of the model's current attempt has been passed on.
+#[derive(Default)]
+struct TextCursor {
+    attempt: Option<u64>,
+    length: usize,
+    /// Pieces dropped since the last one that fitted.
+    dropped: u32,
+}
+
+#[derive(Debug, PartialEq)]
+enum Advance<'a> {
+    New { offset: usize, text: &'a str },
+    Gap,
+    Nothing,
+}
+
+impl TextCursor {
+    fn advance<'a>(&mut self, attempt: u64, offset: usize, text: &'a str) -> Advance<'a> {
+        if self.attempt != Some(attempt) {
+            *self = Self { attempt: Some(attempt), ..Self::default() };
+        }
+        let Some(known) = self.length.checked_sub(offset) else {
+            // The replay may be lost too, so ask again, ever more seldom.
+            self.dropped = self.dropped.saturating_add(1);
+            return if self.dropped == 1 || (self.dropped >= 512 && self.dropped.is_power_of_two()) {
+                Advance::Gap
+            } else {
+                Advance::Nothing
+            };
+        };
+        let Some(text) = text.get(known..).filter(|new| !new.is_empty()) else {
+            return Advance::Nothing;
+        };
+        let offset = self.length;
+        (self.length, self.dropped) = (offset + text.len(), 0);
+        Advance::New { offset, text }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn lost_and_repeated_pieces_still_give_the_text_once(pieces in prop::collection::vec(("[aé😀]{1,3}", 0..3, any::<bool>()), 1..30)) {
+            let (mut said, mut events) = (String::new(), Vec::new());
+            for (piece, copies, replay) in pieces {
+                events.extend((0..copies).map(|_| (said.len(), piece.clone())));
+                said += &piece;
+                events.extend(replay.then(|| (0, said.clone())));
+            }
+            events.push((0, said.clone()));
+
+            let (mut cursor, mut heard) = (TextCursor::default(), String::new());
+            for (offset, text) in &events {
+                if let Advance::New { offset, text } = cursor.advance(7, *offset, text) {
+                    prop_assert_eq!(offset, heard.len());
+                    heard += text;
+                }
+            }
+            prop_assert_eq!(heard, said);
+        }
+    }
+}

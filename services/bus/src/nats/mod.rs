@@ -1,0 +1,172 @@
+//! The bus over NATS: envelopes on a JetStream work queue, all else on core subjects.
+
+mod queue;
+mod seal;
+
+use std::sync::Arc;
+
+use async_nats::{Client, ConnectOptions, HeaderMap, ServerAddr};
+use bytes::Bytes;
+use dispatchd_domain::{AppName, Code, Error, Event, NodeId, Result, TaskId, cause_chain};
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use percent_encoding::percent_decode_str;
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::sync::mpsc;
+
+pub(crate) use self::queue::Receipt;
+use self::{queue::Queue, seal::Seal};
+use crate::{Delivery, Envelope, Interest, Signal};
+
+/// How much waits for a slow or absent server before messages are dropped.
+const OUTGOING: usize = 8192;
+
+pub struct NatsSettings<'a> {
+    /// One URL, or several with commas between them.
+    pub url: &'a str,
+    pub workspace: &'a str,
+    /// The key that signs envelopes.
+    pub secret: &'a str,
+}
+
+pub(crate) struct Nats {
+    client: Client,
+    /// `dispatchd.<workspace>`
+    prefix: String,
+    queue: Arc<Queue>,
+    outgoing: mpsc::Sender<Outgoing>,
+}
+
+struct Outgoing {
+    subject: String,
+    headers: HeaderMap,
+    body: Bytes,
+}
+
+impl Nats {
+    pub(crate) async fn connect(settings: NatsSettings<'_>) -> Result<Self> {
+        let servers = settings
+            .url
+            .split(',')
+            .map(|url| url.trim().parse())
+            .collect::<Result<Vec<ServerAddr>, _>>();
+        let servers = servers.map_err(|_| {
+            Code::Misconfigured.because("NATS_URL must look like nats://host:4222.")
+        })?;
+        // Our own listeners are served directly, so we need not hear ourselves.
+        let options = ConnectOptions::new().name("dispatchd").no_echo();
+        let client = with_credentials(options, &servers)
+            .connect(servers)
+            .await
+            .map_err(|error| unreachable(&error))?;
+
+        let prefix = format!("dispatchd.{}", settings.workspace);
+        let queue = Arc::new(Queue::new(
+            client.clone(),
+            settings.workspace,
+            &prefix,
+            Seal::new(settings.secret)?,
+        ));
+        queue.stream().await?;
+
+        let (outgoing, pending) = mpsc::channel(OUTGOING);
+        tokio::spawn(pump(client.clone(), pending));
+        Ok(Self { client, prefix, queue, outgoing })
+    }
+
+    pub(crate) fn send(&self, envelope: &Envelope) {
+        let (subject, headers) = self.queue.address(envelope);
+        self.enqueue(Outgoing { subject, headers, body: envelope.body.clone() });
+    }
+
+    pub(crate) fn envelopes(&self, app: &AppName) -> BoxStream<'static, Delivery> {
+        self.queue.clone().deliveries(app.clone())
+    }
+
+    pub(crate) fn signal(&self, node: Option<&NodeId>, signal: &Signal) {
+        self.tell(format!("{}.node.{}", self.prefix, node.map_or("all", NodeId::as_str)), signal);
+    }
+
+    pub(crate) fn signals(&self, node: &NodeId) -> BoxStream<'static, Signal> {
+        let subject = |name: &str| format!("{}.node.{name}", self.prefix);
+        Box::pin(stream::select(self.hear(subject(node.as_str())), self.hear(subject("all"))))
+    }
+
+    pub(crate) fn publish(&self, task: &TaskId, event: &Event) {
+        let kind = match Interest::in_event(event) {
+            Interest::Outcome => "outcome",
+            Interest::Everything => "progress",
+        };
+        self.tell(format!("{}.task.{task}.{kind}", self.prefix), event);
+    }
+
+    pub(crate) fn events(&self, task: &TaskId, interest: Interest) -> BoxStream<'static, Event> {
+        let kind = match interest {
+            Interest::Outcome => "outcome",
+            Interest::Everything => "*",
+        };
+        self.hear(format!("{}.task.{task}.{kind}", self.prefix))
+    }
+
+    fn tell(&self, subject: String, message: &impl Serialize) {
+        match serde_json::to_vec(message) {
+            Ok(body) => {
+                self.enqueue(Outgoing { subject, headers: HeaderMap::new(), body: body.into() })
+            }
+            Err(error) => tracing::error!(%error, subject, "a message cannot be encoded"),
+        }
+    }
+
+    fn enqueue(&self, message: Outgoing) {
+        if let Err(error) = self.outgoing.try_send(message) {
+            tracing::debug!(%error, "NATS is not keeping up, so a message was dropped");
+        }
+    }
+
+    fn hear<T: DeserializeOwned + Send + 'static>(&self, subject: String) -> BoxStream<'static, T> {
+        let client = self.client.clone();
+        let subscribe = async move {
+            let subscription = client.subscribe(subject).await;
+            stream::iter(
+                subscription
+                    .inspect_err(|error| tracing::warn!(%error, "cannot subscribe on NATS")),
+            )
+            .flatten()
+        };
+        Box::pin(stream::once(subscribe).flatten().filter_map(async |message| {
+            let decoded = serde_json::from_slice(&message.payload);
+            decoded
+                .inspect_err(|error| tracing::debug!(%error, "an unreadable message was skipped"))
+                .ok()
+        }))
+    }
+}
+
+/// async-nats parses the credentials in a URL but does not send them.
+fn with_credentials(options: ConnectOptions, servers: &[ServerAddr]) -> ConnectOptions {
+    let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    match servers.first().map(|server| (server.username(), server.password())) {
+        Some((Some(user), Some(password))) => {
+            options.user_and_password(decode(user), decode(password))
+        }
+        Some((Some(token), None)) => options.token(decode(token)),
+        _ => options,
+    }
+}
+
+async fn pump(client: Client, mut pending: mpsc::Receiver<Outgoing>) {
+    while let Some(Outgoing { subject, headers, body }) = pending.recv().await {
+        if let Err(error) = client.publish_with_headers(subject, headers, body).await {
+            tracing::warn!(%error, "a message was not published to NATS");
+        }
+    }
+}
+
+fn unreachable(error: &(dyn std::error::Error + 'static)) -> Error {
+    Code::Unreachable.because(format!(
+        "NATS cannot be used (it must run with JetStream on): {}",
+        cause_chain(error)
+    ))
+}

@@ -1,0 +1,225 @@
+//! The command line's grammar and help.
+
+use std::{ffi::OsString, net::SocketAddr, path::PathBuf};
+
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum, builder::PossibleValuesParser};
+use dispatchd_workspace::{FileKind, ModelChoice};
+
+/// Runs a company's AI agents. Dispatch hands each request to the right app agent, and the answer
+/// comes back once, even if the process is killed on the way.
+#[derive(Parser)]
+#[command(
+    name = "dispatchd",
+    version,
+    after_help = "\
+Start here, with no key and no server:
+  dispatchd init shop --template shop
+  dispatchd -w shop invoke dispatch \"Where is order 1042?\"
+
+Results go to stdout and progress to stderr. The exit status is 0, 1 for a failure, or 2 for a wrong call."
+)]
+pub(crate) struct Cli {
+    #[command(flatten)]
+    pub(crate) global: Global,
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Options for every command")]
+pub(crate) struct Global {
+    /// The folder that holds dispatchd.yaml
+    #[arg(short, long, global = true, value_name = "DIR", default_value = ".")]
+    pub(crate) workspace: PathBuf,
+    /// Where SQLite's files go [default: .dispatchd in the workspace]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub(crate) data_dir: Option<PathBuf>,
+    /// Replaces the default model. Providers: anthropic, openai, gemini, ollama, openai-compatible, scripted
+    #[arg(long, global = true, value_name = "PROVIDER:MODEL")]
+    pub(crate) model: Option<ModelChoice>,
+    /// A server to use, in place of the workspace [env: DISPATCHD_URL]
+    #[arg(long, global = true)]
+    pub(crate) url: Option<String>,
+    /// The bearer token for that server [env: DISPATCHD_TOKEN]
+    #[arg(long, global = true)]
+    pub(crate) token: Option<String>,
+    /// Print results as JSON
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Make a workspace that answers at once, with no key
+    Init(Init),
+    /// Report every error in the workspace's files, each with its line and a remedy
+    Check,
+    /// Test the database, NATS, each model's key and each action's program
+    #[command(after_help = "Each model is sent one short prompt, which its provider may bill.")]
+    Doctor,
+    /// Serve A2A and actions over HTTP, and reload the workspace when it changes
+    #[command(after_help = "\
+Environment:
+  DATABASE_URL           Postgres, in place of SQLite in the data folder
+  NATS_URL               NATS with JetStream, in place of the bus in this process
+  DISPATCHD_ADMIN_TOKEN  The owner's bearer token. With SQLite, one is made in the data folder
+  ACCESS_TOKEN(S)        Static bearer tokens, with commas between them. Each is a member of its own
+  A2A_SECRET             The key of HS256 JWTs, whose `sub` is an email. Required with NATS
+  DISPATCHD_PUBLIC_URL   The address that agent cards give
+  RUST_LOG               What to log, such as dispatchd=debug")]
+    Serve(Serve),
+    /// Ask an app's agent, and show its delegations and calls as it works
+    #[command(after_help = "\
+Examples:
+  dispatchd invoke dispatch \"Where is order 1042?\"
+  dispatchd invoke billing \"Refund order 1042\" --as ben@example.com --context-id refunds
+  git log -5 | dispatchd invoke dispatch -
+
+It uses the server that is running on this data folder, or else does the work itself. Ctrl-C cancels the task.")]
+    Invoke(Invoke),
+    /// Call one action with no model, or list the actions
+    #[command(
+        override_usage = "dispatchd action [APP[/NAME]] [--FIELD=VALUE]... [--input JSON] [OPTIONS]",
+        after_help = "\
+Examples:
+  dispatchd action                    lists every action with its fields
+  dispatchd action orders/track-order --order=1042
+  dispatchd action orders/track-order --input '{\"order\": 1042}'
+
+A field that shares its name with an option, such as `model`, goes in --input."
+    )]
+    Action(Action),
+    /// Print the JSON Schema of a kind of workspace file, for an editor
+    Schema {
+        #[arg(value_parser = PossibleValuesParser::new(FileKind::ALL.map(FileKind::name)))]
+        kind: String,
+    },
+    /// Print a script that completes commands in a shell
+    #[command(after_help = "Example:\n  source <(dispatchd completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub(crate) struct Init {
+    /// Where to make it [default: the workspace]
+    pub(crate) dir: Option<PathBuf>,
+    #[arg(long, value_enum, default_value_t = Template::Headless)]
+    pub(crate) template: Template,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Template {
+    /// One small app that keeps notes
+    Headless,
+    /// Three apps for orders, billing and a catalog
+    Shop,
+}
+
+#[derive(Args)]
+pub(crate) struct Serve {
+    /// The address and port. Port 0 takes any free one
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8080")]
+    pub(crate) listen: SocketAddr,
+    /// Treat a request with no credential as a plain member. Only on loopback
+    #[arg(long)]
+    pub(crate) allow_anonymous: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Invoke {
+    /// The app to ask. `dispatch` picks one for you
+    pub(crate) app: String,
+    /// The message, or - to read it from stdin
+    pub(crate) prompt: String,
+    /// Any name for a conversation. Give it again to go on with that conversation
+    #[arg(long, value_name = "ID")]
+    pub(crate) context_id: Option<String>,
+    /// Act as this member, not as the owner
+    #[arg(long = "as", value_name = "EMAIL")]
+    pub(crate) member: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct Action {
+    /// The action to call, or an app whose actions to list
+    #[arg(value_name = "APP[/NAME]")]
+    pub(crate) target: Option<String>,
+    /// The input as a JSON object. --FIELD=VALUE adds to it
+    #[arg(long, value_name = "JSON")]
+    pub(crate) input: Option<String>,
+    /// Act as this member, not as the owner
+    #[arg(long = "as", value_name = "EMAIL")]
+    pub(crate) member: Option<String>,
+    #[arg(skip)]
+    pub(crate) fields: Vec<(String, String)>,
+}
+
+impl Cli {
+    /// Exits with clap's message if the call is wrong.
+    pub(crate) fn read() -> Self {
+        let arguments: Vec<OsString> = std::env::args_os().collect();
+        let mut grammar = Self::command().ignore_errors(true);
+        let is_action = grammar
+            .try_get_matches_from_mut(&arguments)
+            .is_ok_and(|matches| matches.subcommand_name() == Some("action"));
+        let Some(action) = grammar.find_subcommand("action").filter(|_| is_action) else {
+            return Self::parse_from(arguments);
+        };
+
+        let options: Vec<_> = action.get_arguments().filter_map(clap::Arg::get_long).collect();
+        let (rest, fields) = take_fields(arguments, &options);
+        let mut cli = Self::parse_from(rest);
+        if let Command::Action(action) = &mut cli.command {
+            action.fields = fields;
+        }
+        cli
+    }
+}
+
+/// Takes out each `--name=value`, `--name value` and bare `--name` that is not one of `options`.
+/// An action's fields are known only to its server, so clap cannot be told of them.
+fn take_fields(
+    arguments: Vec<OsString>,
+    options: &[&str],
+) -> (Vec<OsString>, Vec<(String, String)>) {
+    let (mut rest, mut fields) = (Vec::new(), Vec::new());
+    let mut arguments = arguments.into_iter().peekable();
+    while let Some(argument) = arguments.next() {
+        let flag = argument.to_str().and_then(|text| text.strip_prefix("--")).unwrap_or_default();
+        let (name, value) = flag
+            .split_once('=')
+            .map_or((flag, None), |(name, value)| (name, Some(value.to_owned())));
+        if name.is_empty() || options.contains(&name) {
+            rest.push(argument);
+            continue;
+        }
+        let is_value = |next: &OsString| {
+            next.to_str().is_some_and(|text| !text.starts_with("--") && text != "-w")
+        };
+        let value = value.or_else(|| arguments.next_if(is_value)?.into_string().ok());
+        fields.push((name.to_owned(), value.unwrap_or_else(|| "true".to_owned())));
+    }
+    (rest, fields)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::take_fields;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn fields_come_out_and_options_stay(given in prop::collection::vec(("[a-c]{1,4}", "-?[a=é 1]{0,5}", any::<bool>()), 0..6)) {
+            let spell = |(name, value, joined): &(String, String, bool)| match joined {
+                true => vec![format!("--{name}={value}"), "--json".to_owned()],
+                false => vec![format!("--{name}"), value.clone(), "--json".to_owned()],
+            };
+            let (rest, fields) = take_fields(given.iter().flat_map(spell).map(Into::into).collect(), &["json"]);
+            prop_assert_eq!(rest, vec!["--json"; given.len()]);
+            prop_assert_eq!(fields, given.into_iter().map(|(name, value, _)| (name, value)).collect::<Vec<_>>());
+        }
+    }
+}

@@ -1,0 +1,61 @@
+mod action;
+mod check;
+mod doctor;
+mod init;
+mod invoke;
+mod serve;
+
+use std::process::ExitCode;
+
+use clap::CommandFactory;
+use dispatchd_domain::Result;
+use dispatchd_workspace::FileKind;
+
+use crate::{
+    cli::{Cli, Command},
+    client::Client,
+    output,
+    settings::Settings,
+};
+
+pub(crate) async fn run(settings: &Settings, command: Command) -> Result<ExitCode> {
+    let succeeded = match command {
+        Command::Init(init) => init::run(settings, init).map(|()| true)?,
+        Command::Check => check::run(settings)?,
+        Command::Doctor => doctor::run(settings).await?,
+        Command::Serve(serve) => serve::run(settings, serve).await.map(|()| true)?,
+        Command::Invoke(invoke) => {
+            let message = invoke::message(&invoke)?;
+            with_client(settings, invoke.member.as_deref(), async |client| {
+                invoke::run(client, &invoke.app, &message, settings.json).await
+            })
+            .await?
+        }
+        Command::Action(call) => with_client(settings, call.member.as_deref(), async |client| {
+            action::run(client, &call, settings.json).await
+        })
+        .await
+        .map(|()| true)?,
+        Command::Schema { kind } => {
+            let mut named = FileKind::ALL.into_iter().filter(|known| known.name() == kind);
+            named.try_for_each(|kind| output::json(&kind.schema())).map(|()| true)?
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "dispatchd", &mut script);
+            output::result(String::from_utf8_lossy(&script)).map(|()| true)?
+        }
+    };
+    Ok(if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+async fn with_client<T>(
+    settings: &Settings,
+    member: Option<&str>,
+    work: impl AsyncFnOnce(&Client) -> Result<T>,
+) -> Result<T> {
+    let client = Client::connect(settings, member).await?;
+    let outcome = work(&client).await;
+    let closed = client.close().await;
+    outcome.and_then(|value| closed.map(|()| value))
+}

@@ -1,0 +1,48 @@
+//! Results go to stdout, and everything else to stderr.
+
+use std::{
+    fmt::Display,
+    io::{self, IsTerminal, Write},
+};
+
+use dispatchd_domain::{Code, Error, Result};
+use serde_json::json;
+
+pub(crate) fn result(text: impl Display) -> Result<()> {
+    match write_line(io::stdout().lock(), text) {
+        // As with `| head`, the reader has all that it wants.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.map_err(|error| {
+            Code::Internal.because(format!("The result cannot be written: {error}"))
+        }),
+    }
+}
+
+pub(crate) fn json(value: &serde_json::Value) -> Result<()> {
+    result(format_args!("{value:#}"))
+}
+
+pub(crate) fn progress(text: impl Display) {
+    if let Err(error) = write_line(io::stderr().lock(), text) {
+        tracing::debug!(%error, "stderr is closed");
+    }
+}
+
+pub(crate) fn error(error: &Error, as_json: bool) {
+    if !as_json || json(&json!({ "error": error })).is_err() {
+        progress(format_args!("error: {error}"));
+    }
+}
+
+pub(crate) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// A model's text must not be able to drive a terminal.
+fn write_line(mut stream: impl Write + IsTerminal, text: impl Display) -> io::Result<()> {
+    let mut line = format!("{text}\n");
+    if stream.is_terminal() {
+        line.retain(|c| !c.is_control() || matches!(c, '\n' | '\t'));
+    }
+    stream.write_all(line.as_bytes())
+}

@@ -1,0 +1,37 @@
+//! What a task is doing right now. Events are never stored, and any of them may be lost.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{AppName, Error, Outcome, Timestamp, Usage};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    /// Text from the model. A new `attempt` replaces all before it; `offset` counts bytes in one.
+    Text {
+        attempt: u64,
+        offset: usize,
+        text: String,
+    },
+    /// A step by this task, or by one `depth` delegations below it.
+    Activity {
+        app: AppName,
+        depth: usize,
+        activity: Activity,
+    },
+    /// The task is safe but cannot go on for now.
+    Delayed(Error),
+    Ended {
+        outcome: Outcome,
+        usage: Usage,
+        at: Timestamp,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Activity {
+    Delegated { to: AppName, message: String },
+    Called { tool: String, input: String },
+    CallFailed { tool: String, cause: String },
+}

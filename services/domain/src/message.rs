@@ -1,0 +1,19 @@
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// One piece of a message.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Part {
+    Text(String),
+    Data(Value),
+    Image { media_type: String, source: Source },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    Base64(String),
+    /// Handed to the model's provider. We never fetch it.
+    Url(String),
+}

@@ -1,0 +1,58 @@
+use serde::{Deserialize, Serialize};
+
+use crate::{Code, Result, id::check_label};
+
+/// The organization of the workspace's files, of static tokens and of JWTs that name none.
+pub const DEFAULT_ORG: &str = "default";
+
+/// Who is asking. Rights are not kept here: they are looked up at each use.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Principal {
+    pub org: String,
+    /// An email in lower case, or a name with no `@` for a caller who is not a person.
+    pub subject: String,
+    pub proof: Proof,
+}
+
+/// How a principal was proved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Proof {
+    AdminToken,
+    /// The command line, with access to the data.
+    Local,
+    AccessToken,
+    /// A JWT or an envelope signed with `A2A_SECRET`.
+    SharedSecret,
+    Anonymous,
+}
+
+impl Principal {
+    pub fn owner(proof: Proof) -> Self {
+        Self::program("owner", proof)
+    }
+
+    /// A caller with no email.
+    pub fn program(name: impl Into<String>, proof: Proof) -> Self {
+        Self { org: DEFAULT_ORG.into(), subject: name.into(), proof }
+    }
+
+    /// A person. Requiring an email keeps anyone from naming themselves `owner`.
+    pub fn member(org: &str, email: &str, proof: Proof) -> Result<Self> {
+        check_label("an organization", org)?;
+        check_label("an email", email)?;
+        if !Self::is_email(email) {
+            return Err(Code::InvalidInput.because(format!("{email:?} is not an email address")));
+        }
+        Ok(Self { org: org.into(), subject: email.to_lowercase(), proof })
+    }
+
+    pub fn is_email(text: &str) -> bool {
+        !text.contains(char::is_whitespace)
+            && text.split_once('@').is_some_and(|(name, host)| !name.is_empty() && !host.is_empty())
+    }
+
+    pub fn is_owner(&self) -> bool {
+        self.subject == "owner"
+    }
+}

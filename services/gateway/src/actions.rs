@@ -1,0 +1,55 @@
+//! `/actions/<name>`: bare JSON in and out.
+
+use actix_web::{
+    HttpRequest, HttpResponse,
+    http::Method,
+    web::{Data, Payload},
+};
+use dispatchd_domain::{Code, Result, abridge};
+use dispatchd_identity::authorize_app;
+use serde_json::{Value, json};
+
+use crate::{Gateway, error::Refusal};
+
+pub(crate) async fn call(
+    gateway: Data<Gateway>,
+    request: HttpRequest,
+    payload: Payload,
+) -> Result<HttpResponse, Refusal> {
+    let caller = gateway.caller(&request)?;
+    authorize_app(&caller.revision.workspace.people, &caller.principal, &caller.app)?;
+    let name = request.match_info().query("action");
+    let missing = || {
+        Code::NotFound.because(format!(
+            "The app {} has no action named {:?}.",
+            caller.app.name,
+            abridge(name, 80)
+        ))
+    };
+    let action = caller.app.actions.get(name).ok_or_else(missing)?;
+
+    let input = match *request.method() {
+        Method::POST => json_input(&caller.body(&request, payload).await?)?,
+        Method::GET if action.read_only => dispatchd_workspace::fields_from_text(
+            action.input.json(),
+            form_urlencoded::parse(request.query_string().as_bytes()),
+        )
+        .into(),
+        _ => {
+            return Err(Code::MethodNotAllowed
+                .because(format!("Call {name} with POST. Only a readOnly action also takes GET."))
+                .into());
+        }
+    };
+    Ok(HttpResponse::Ok()
+        .json(gateway.agents.call(&caller.app, action, &caller.principal, input).await?))
+}
+
+fn json_input(body: &[u8]) -> Result<Value> {
+    if body.trim_ascii().is_empty() {
+        return Ok(json!({}));
+    }
+    serde_json::from_slice(body).map_err(|error| {
+        Code::InvalidInput.because(format!("The body is not valid JSON: {error}."))
+    })
+}

@@ -1,0 +1,121 @@
+//! What every route first learns from a request: who sent it, to which app, and with what body.
+
+use std::{net::IpAddr, sync::Arc};
+
+use actix_web::{
+    HttpRequest,
+    http::header,
+    web::{Bytes, Payload},
+};
+use dispatchd_agents::Revision;
+use dispatchd_domain::{Code, DEFAULT_ORG, Principal, Proof, Result};
+use dispatchd_workspace::App;
+
+use crate::Gateway;
+
+/// The header by which the owner acts as a member.
+pub const ACT_AS: &str = "dispatchd-as";
+
+pub(crate) struct Caller {
+    pub(crate) principal: Principal,
+    pub(crate) app: Arc<App>,
+    pub(crate) revision: Arc<Revision>,
+}
+
+impl Gateway {
+    pub(crate) fn caller(&self, request: &HttpRequest) -> Result<Caller> {
+        let principal = self.principal(request)?;
+        let revision = self.agents.revision();
+        Ok(Caller { principal, app: app_of(&revision, request)?.clone(), revision })
+    }
+
+    pub(crate) fn principal(&self, request: &HttpRequest) -> Result<Principal> {
+        let bearer = request.headers().get(header::AUTHORIZATION).map(|value| {
+            let (scheme, token) = value
+                .to_str()
+                .ok()
+                .and_then(|value| value.trim().split_once(' '))
+                .unwrap_or_default();
+            let wrong_scheme = || {
+                Code::Unauthenticated.because("The Authorization header must be `Bearer TOKEN`.")
+            };
+            scheme.eq_ignore_ascii_case("bearer").then(|| token.trim()).ok_or_else(wrong_scheme)
+        });
+        let principal = self.authenticator.authenticate(bearer.transpose()?, || {
+            vec![self.root_url(request), self.app_url(request)]
+        })?;
+        if principal.proof == Proof::Anonymous && may_be_from_a_web_page(request) {
+            return Err(Code::Unauthenticated.because("A request from a web page, or by another name than this machine's, needs a credential."));
+        }
+        match request.headers().get(ACT_AS).map(|email| String::from_utf8_lossy(email.as_bytes())) {
+            None => Ok(principal),
+            Some(email) if principal.is_owner() => {
+                Principal::member(DEFAULT_ORG, &email, principal.proof)
+            }
+            Some(_) => Err(Code::Forbidden.because("Only the owner may act as someone else.")),
+        }
+    }
+
+    /// The address of the app that the request is for.
+    pub(crate) fn app_url(&self, request: &HttpRequest) -> String {
+        let root = self.root_url(request);
+        request
+            .match_info()
+            .get("app")
+            .map_or_else(|| root.clone(), |app| format!("{root}/apps/{app}"))
+    }
+
+    fn root_url(&self, request: &HttpRequest) -> String {
+        self.public_url.clone().unwrap_or_else(|| {
+            let connection = request.connection_info();
+            format!("{}://{}", connection.scheme(), connection.host())
+        })
+    }
+}
+
+pub(crate) fn app_of<'a>(revision: &'a Revision, request: &HttpRequest) -> Result<&'a Arc<App>> {
+    revision.workspace.app(request.match_info().get("app").unwrap_or("dispatch"))
+}
+
+pub(crate) fn header<'a>(request: &'a HttpRequest, name: &str) -> Option<&'a str> {
+    request.headers().get(name)?.to_str().ok()
+}
+
+/// Any site can make a browser call loopback, directly or by rebinding its own name.
+fn may_be_from_a_web_page(request: &HttpRequest) -> bool {
+    let host = header(request, "host").unwrap_or_default();
+    let name = host
+        .rsplit_once(':')
+        .filter(|(_, port)| !port.ends_with(']'))
+        .map_or(host, |(name, _)| name);
+    let is_loopback = name == "localhost"
+        || name.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+    let is_foreign = header(request, "sec-fetch-site")
+        .is_some_and(|site| !matches!(site, "none" | "same-origin"))
+        || header(request, "origin")
+            .is_some_and(|origin| origin.split_once("://").is_none_or(|(_, from)| from != host));
+    is_foreign || !is_loopback
+}
+
+impl Caller {
+    /// A body that is declared too long is refused before any of it is read.
+    pub(crate) async fn body(&self, request: &HttpRequest, payload: Payload) -> Result<Bytes> {
+        let limit = self.revision.workspace.limits.request_bytes;
+        let too_large = || {
+            Code::TooLarge
+                .because(format!("The request is larger than {limit} bytes (limits.requestBytes)."))
+        };
+        if header(request, "content-length")
+            .and_then(|length| length.parse().ok())
+            .is_some_and(|length: u64| length > limit as u64)
+        {
+            return Err(too_large());
+        }
+        let mut body =
+            payload.to_bytes_limited(limit).await.map_err(|_| too_large())?.map_err(|error| {
+                Code::InvalidInput.because(format!("The request's body cannot be read: {error}"))
+            })?;
+        // Windows tools put a byte order mark before JSON.
+        Ok(if body.starts_with("\u{feff}".as_bytes()) { body.split_off(3) } else { body })
+    }
+}

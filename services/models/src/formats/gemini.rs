@@ -1,0 +1,189 @@
+//! Gemini's `streamGenerateContent`.
+
+use std::ops::ControlFlow;
+
+use dispatchd_domain::{Source, ToolCall, Usage};
+use dispatchd_workspace::Remote;
+use serde_json::{Value, json};
+
+use super::{
+    Alternating, Draft, Format, Outbound, Reader, Stop, count, event, extend, items, text,
+};
+use crate::{
+    Prompt, TextSink, Tool,
+    failure::Failure,
+    transcript::{Call, Content, Item, Round},
+};
+
+/// What Gemini takes in place of a signature, for a call that it did not make.
+const UNSIGNED: &str = "skip_thought_signature_validator";
+
+pub(super) struct GenerateContent;
+
+impl Format for GenerateContent {
+    fn request(&self, model: &Remote, prompt: &Prompt, items: &[Item<'_>]) -> Outbound {
+        let mut contents = Alternating::default();
+        for item in items {
+            match item {
+                Item::User(parts) => contents.push("user", parts.iter().map(user_part)),
+                Item::Assistant(round) => {
+                    contents.push("model", model_parts(round));
+                    contents.push("user", round.calls.iter().map(response_part));
+                }
+            }
+        }
+
+        let mut body =
+            json!({ "systemInstruction": { "parts": [{ "text": prompt.instructions }] } });
+        if let Some(limit) = model.max_output_tokens {
+            body["generationConfig"] = json!({ "maxOutputTokens": limit });
+        }
+        if !prompt.tools.is_empty() {
+            let declare = |tool: &Tool| json!({ "name": tool.name, "description": tool.description, "parametersJsonSchema": tool.schema });
+            body["tools"] = json!([{ "functionDeclarations": Value::from_iter(prompt.tools.iter().map(declare)) }]);
+        }
+        body["contents"] = contents.into_json("parts");
+        Outbound {
+            path: format!(
+                "models/{}:streamGenerateContent",
+                model.model.trim_start_matches("models/")
+            ),
+            query: Some(("alt", "sse")),
+            headers: model.api_key.iter().map(|key| ("x-goog-api-key", key.clone())).collect(),
+            body,
+        }
+    }
+
+    fn reader(&self) -> Box<dyn Reader> {
+        Box::<Stream>::default()
+    }
+}
+
+fn user_part(content: &Content<'_>) -> Value {
+    match content {
+        Content::Text(text) => json!({ "text": text }),
+        Content::Image { media_type, source: Source::Base64(data) } => {
+            json!({ "inlineData": { "mimeType": media_type, "data": data } })
+        }
+        Content::Image { media_type, source: Source::Url(url) } => {
+            json!({ "fileData": { "mimeType": media_type, "fileUri": url } })
+        }
+    }
+}
+
+fn model_parts(round: &Round<'_>) -> Vec<Value> {
+    if let Some(own) = round.blocks.filter(|_| round.thinking_holds) {
+        return items(own).to_vec();
+    }
+    let text = (!round.text.is_empty()).then(|| json!({ "text": round.text }));
+    let calls = round.calls.iter().enumerate().map(|(index, call)| {
+        let mut part = json!({ "functionCall": named(call, "args", call.input()) });
+        if index == 0 {
+            part["thoughtSignature"] = UNSIGNED.into();
+        }
+        part
+    });
+    text.into_iter().chain(calls).collect()
+}
+
+fn response_part(call: &Call<'_>) -> Value {
+    let response = match call.result {
+        Ok(output) => json!({ "output": output }),
+        Err(error) => json!({ "error": error.message }),
+    };
+    json!({ "functionResponse": named(call, "response", response) })
+}
+
+/// Gemini gives a call an id only sometimes.
+fn named(call: &Call<'_>, key: &str, value: Value) -> Value {
+    let id = (!call.id.is_empty()).then(|| ("id", json!(call.id)));
+    id.into_iter().chain([("name", call.name.into()), (key, value)]).collect()
+}
+
+#[derive(Default)]
+struct Stream {
+    parts: Vec<Value>,
+    text: String,
+    usage: Usage,
+    finish_reason: Option<String>,
+}
+
+impl Reader for Stream {
+    fn read(&mut self, data: &str, sink: &mut dyn TextSink) -> Result<ControlFlow<()>, Failure> {
+        let chunk = event(data)?;
+        if let Some(reason) = chunk["promptFeedback"]["blockReason"].as_str() {
+            return Err(Failure::refused(reason));
+        }
+        let candidate = &chunk["candidates"][0];
+        for part in items(&candidate["content"]["parts"]) {
+            if part["thought"] != true {
+                self.text.push_str(text(&part["text"]));
+                sink.push(text(&part["text"]));
+            }
+            self.add(part);
+        }
+        if let Some(reason) = candidate["finishReason"].as_str() {
+            self.finish_reason = Some(reason.to_owned());
+        }
+        if let Some(counts) = chunk.get("usageMetadata") {
+            self.usage.input = count(&counts["promptTokenCount"]);
+            self.usage.cache_read = count(&counts["cachedContentTokenCount"]);
+            self.usage.output = count(&counts["candidatesTokenCount"])
+                .saturating_add(count(&counts["thoughtsTokenCount"]));
+        }
+        // The stream has no last event, and the counts may follow the finish reason.
+        Ok(ControlFlow::Continue(()))
+    }
+
+    fn finish(self: Box<Self>) -> Result<Option<Draft>, Failure> {
+        let stop = match self.finish_reason.as_deref() {
+            None => return Ok(None),
+            Some("STOP") => Stop::Finished,
+            Some("MAX_TOKENS" | "CONTINUATION") => Stop::Length,
+            Some("MISSING_THOUGHT_SIGNATURE") => {
+                return Err(Failure::StaleThinking("missed a thought signature".into()));
+            }
+            Some(
+                reason @ ("MALFORMED_FUNCTION_CALL"
+                | "UNEXPECTED_TOOL_CALL"
+                | "TOO_MANY_TOOL_CALLS"
+                | "OTHER"),
+            ) => {
+                return Err(Failure::passing(format!("stopped with {reason}")));
+            }
+            Some(reason) => return Err(Failure::refused(reason)),
+        };
+        let call = |call: &Value| ToolCall {
+            id: text(&call["id"]).into(),
+            name: text(&call["name"]).into(),
+            input: call.get("args").cloned().unwrap_or_else(|| json!({})),
+        };
+        let calls =
+            self.parts.iter().filter_map(|part| part.get("functionCall")).map(call).collect();
+        Ok(Some(Draft {
+            text: self.text,
+            calls,
+            blocks: self.parts.into(),
+            usage: self.usage,
+            stop,
+        }))
+    }
+}
+
+impl Stream {
+    /// Joins pieces of plain text. A part with a signature must go back exactly as it came.
+    fn add(&mut self, part: &Value) {
+        let is_plain = |fields: &serde_json::Map<String, Value>| {
+            fields.len() == 1 && fields.contains_key("text")
+        };
+        match (self.parts.last_mut(), part) {
+            (Some(Value::Object(last)), Value::Object(next))
+                if is_plain(last) && is_plain(next) =>
+            {
+                extend(last, "text", text(&part["text"]))
+            }
+            (_, Value::Object(next)) if is_plain(next) && text(&part["text"]).is_empty() => {}
+            _ => self.parts.push(part.clone()),
+        }
+    }
+}

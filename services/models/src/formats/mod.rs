@@ -1,0 +1,129 @@
+//! The wire formats. Each writes a request and reads a stream, and does no I/O.
+
+mod anthropic;
+mod chat;
+mod gemini;
+mod responses;
+
+use std::ops::ControlFlow;
+
+use dispatchd_domain::{ToolCall, Usage, abridge};
+use dispatchd_workspace::{Provider, Remote};
+use serde_json::{Map, Value, json};
+
+use crate::{Prompt, TextSink, failure::Failure, transcript::Item};
+
+pub(crate) trait Format: Sync {
+    fn request(&self, model: &Remote, prompt: &Prompt, items: &[Item<'_>]) -> Outbound;
+    fn reader(&self) -> Box<dyn Reader>;
+}
+
+pub(crate) trait Reader: Send {
+    /// Takes one event's data, and breaks at the stream's last event.
+    fn read(&mut self, data: &str, sink: &mut dyn TextSink) -> Result<ControlFlow<()>, Failure>;
+    /// `None` if the stream ended too soon.
+    fn finish(self: Box<Self>) -> Result<Option<Draft>, Failure>;
+}
+
+pub(crate) fn of(provider: Provider) -> &'static dyn Format {
+    match provider {
+        Provider::Anthropic => &anthropic::Messages,
+        // OpenAI's newer models take tools only through Responses.
+        Provider::Openai => &responses::Responses,
+        Provider::Gemini => &gemini::GenerateContent,
+        Provider::Ollama | Provider::OpenaiCompatible | Provider::Scripted => {
+            &chat::ChatCompletions
+        }
+    }
+}
+
+pub(crate) struct Outbound {
+    /// Below the model's base URL.
+    pub(crate) path: String,
+    pub(crate) query: Option<(&'static str, &'static str)>,
+    pub(crate) headers: Vec<(&'static str, String)>,
+    pub(crate) body: Value,
+}
+
+pub(crate) struct Draft {
+    pub(crate) text: String,
+    pub(crate) calls: Vec<ToolCall>,
+    pub(crate) blocks: Value,
+    pub(crate) usage: Usage,
+    pub(crate) stop: Stop,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stop {
+    Finished,
+    Length,
+    Paused,
+}
+
+fn event(data: &str) -> Result<Value, Failure> {
+    let event: Value = serde_json::from_str(data).map_err(|error| {
+        Failure::passing(format!(
+            "sent an event that is not JSON ({error}): {}",
+            abridge(data, 100)
+        ))
+    })?;
+    match event.get("error") {
+        Some(error) if !error.is_null() => Err(Failure::of_event(error)),
+        _ => Ok(event),
+    }
+}
+
+fn bearer(model: &Remote) -> Vec<(&'static str, String)> {
+    model.api_key.iter().map(|key| ("authorization", format!("Bearer {key}"))).collect()
+}
+
+/// A call's arguments. Text that is not JSON is kept as a string, so that the model can be told.
+fn arguments(text: &str) -> Value {
+    if text.trim().is_empty() {
+        json!({})
+    } else {
+        serde_json::from_str(text).unwrap_or_else(|_| text.into())
+    }
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn count(value: &Value) -> u64 {
+    value.as_u64().unwrap_or_default()
+}
+
+fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Adds to a text field of a block that is still arriving.
+fn extend(block: &mut Map<String, Value>, field: &str, more: &str) {
+    match block.get_mut(field) {
+        Some(Value::String(so_far)) => so_far.push_str(more),
+        _ => drop(block.insert(field.to_owned(), more.into())),
+    }
+}
+
+/// Messages for an API in which roles must alternate.
+#[derive(Default)]
+struct Alternating(Vec<(&'static str, Vec<Value>)>);
+
+impl Alternating {
+    fn push(&mut self, role: &'static str, blocks: impl IntoIterator<Item = Value>) {
+        match self.0.last_mut() {
+            Some((last, so_far)) if *last == role => so_far.extend(blocks),
+            _ => self.0.extend(
+                Some((role, Vec::from_iter(blocks))).filter(|(_, blocks)| !blocks.is_empty()),
+            ),
+        }
+    }
+
+    fn into_json(self, blocks_key: &str) -> Value {
+        let message = |(role, blocks): (&str, Vec<Value>)| {
+            Value::from_iter([("role", role.into()), (blocks_key, Value::Array(blocks))])
+        };
+        self.0.into_iter().map(message).collect()
+    }
+}

@@ -1,0 +1,196 @@
+//! Calling a model over HTTP: attempts, stalls and retries, whatever its format.
+
+use std::{ops::ControlFlow, time::Duration};
+
+use dispatchd_domain::{Code, Native, Redactor, Reply, Result};
+use dispatchd_net::{HeaderMap, HeaderName, HeaderValue, Http, Method, Request, Response, header};
+use dispatchd_workspace::Remote;
+use futures::StreamExt;
+use serde_json::Value;
+use tokio::time::timeout;
+
+use crate::{
+    Prompt, TextSink, cost,
+    failure::Failure,
+    formats::{self, Draft, Outbound, Stop},
+    transcript,
+};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(500);
+const MAX_BACKOFF: Duration = Duration::from_secs(8);
+/// A provider that asks for a longer wait is treated as down.
+const MAX_WAIT: Duration = Duration::from_secs(120);
+/// Ends a stream that keeps itself alive with pings.
+const MAX_REPLY_TIME: Duration = Duration::from_secs(60 * 60);
+const MAX_REPLY_BYTES: usize = 64 << 20;
+/// A connection is reused only if its body is read to the end, which normally follows at once.
+const DRAIN: Duration = Duration::from_millis(100);
+
+pub(crate) async fn reply(
+    http: &Http,
+    model: &Remote,
+    prompt: &Prompt,
+    sink: &mut dyn TextSink,
+) -> Result<Reply> {
+    let (mut retries, mut without_thinking) = (0, false);
+    let (code, cause) = loop {
+        sink.restart();
+        let attempt =
+            timeout(MAX_REPLY_TIME, attempt(http, model, prompt, without_thinking, sink)).await;
+        match attempt
+            .unwrap_or_else(|_| Err(Failure::passing("did not finish its reply in an hour")))
+        {
+            Ok(reply) => return Ok(reply),
+            Err(Failure::StaleThinking(_)) if !without_thinking => without_thinking = true,
+            Err(Failure::StaleThinking(cause) | Failure::Rejected(cause)) => {
+                break (Code::ModelRejected, cause);
+            }
+            Err(Failure::Denied(cause)) => break (Code::ModelDenied, cause),
+            Err(Failure::Passing { cause, wait: Some(wait) }) if wait > MAX_WAIT => {
+                break (
+                    Code::ModelUnavailable,
+                    format!("{cause}, and asks for a wait of {} seconds", wait.as_secs()),
+                );
+            }
+            Err(Failure::Passing { cause, .. }) if retries == model.retries => {
+                let attempts = if retries == 0 {
+                    String::new()
+                } else {
+                    format!(" ({} attempts)", retries + 1)
+                };
+                break (Code::ModelUnavailable, cause + &attempts);
+            }
+            Err(Failure::Passing { cause, wait }) => {
+                let wait = wait.unwrap_or_else(|| backoff(retries));
+                tracing::warn!(%model, cause = redacted(model, cause), ?wait, "the model call will be made again");
+                tokio::time::sleep(wait).await;
+                retries += 1;
+            }
+        }
+    };
+    Err(code.because(format!("The model {model} {}.", redacted(model, cause))))
+}
+
+fn backoff(retries: u32) -> Duration {
+    FIRST_BACKOFF
+        .saturating_mul(2_u32.saturating_pow(retries))
+        .min(MAX_BACKOFF)
+        .mul_f64(rand::random_range(0.75..=1.0))
+}
+
+/// Some servers quote the key that they refuse.
+fn redacted(model: &Remote, mut text: String) -> String {
+    let mut redactor = Redactor::default();
+    model.api_key.iter().for_each(|key| redactor.add(key));
+    redactor.text(&mut text);
+    text
+}
+
+async fn attempt(
+    http: &Http,
+    model: &Remote,
+    prompt: &Prompt,
+    without_thinking: bool,
+    sink: &mut dyn TextSink,
+) -> Result<Reply, Failure> {
+    let format = formats::of(model.provider);
+    let request = request(
+        model,
+        format.request(model, prompt, &transcript::build(model, prompt, without_thinking)),
+    )?;
+    let stalled = |_| {
+        Failure::passing(format!(
+            "stalled: it sent nothing for {:?} (stallTimeout)",
+            model.stall_timeout
+        ))
+    };
+    let mut events = timeout(model.stall_timeout, open(http, request))
+        .await
+        .map_err(stalled)??
+        .events(MAX_REPLY_BYTES);
+
+    let mut reader = format.reader();
+    while let Some(data) = timeout(model.stall_timeout, events.next()).await.map_err(stalled)? {
+        let data = data.map_err(|error| Failure::passing(format!("failed: {error}")))?;
+        if !data.trim().is_empty() && reader.read(data.trim(), sink)? == ControlFlow::Break(()) {
+            if timeout(DRAIN, events.count()).await.is_err() {
+                tracing::debug!(%model, "the stream stayed open after its last event");
+            }
+            break;
+        }
+    }
+    let draft = reader
+        .finish()?
+        .ok_or_else(|| Failure::passing("ended its stream before the reply was complete"))?;
+    finish(model, draft, without_thinking)
+}
+
+fn request(model: &Remote, outbound: Outbound) -> Result<Request, Failure> {
+    let mut url = model.base_url.clone();
+    url.set_path(&format!("{}/{}", model.base_url.path().trim_end_matches('/'), outbound.path));
+    if let Some((name, value)) = outbound.query {
+        url.query_pairs_mut().append_pair(name, value);
+    }
+
+    let mut headers = HeaderMap::from_iter([(
+        header::CONTENT_TYPE,
+        HeaderValue::from_static("application/json"),
+    )]);
+    for (name, value) in outbound.headers {
+        let mut value = HeaderValue::try_from(value)
+            .map_err(|_| Failure::Denied("has a key that cannot go in a header".into()))?;
+        value.set_sensitive(true);
+        headers.insert(HeaderName::from_static(name), value);
+    }
+
+    let mut body = outbound.body;
+    model.options.iter().for_each(|(key, option)| merge(&mut body, key, option));
+    Ok(Request { method: Method::POST, url, headers, body: Some(body.to_string().into()) })
+}
+
+/// Lays an option over the request. Maps are merged, and `null` removes a field.
+fn merge(target: &mut Value, key: &str, option: &Value) {
+    let Value::Object(fields) = target else { return };
+    match (fields.get_mut(key), option) {
+        (Some(inner @ Value::Object(_)), Value::Object(options)) => {
+            options.iter().for_each(|(key, option)| merge(inner, key, option))
+        }
+        (_, Value::Null) => drop(fields.shift_remove(key)),
+        _ => drop(fields.insert(key.to_owned(), option.clone())),
+    }
+}
+
+async fn open(http: &Http, request: Request) -> Result<Response, Failure> {
+    let response = http
+        .send(request)
+        .await
+        .map_err(|unsent| Failure::passing(format!("cannot be reached: {}", unsent.error)))?;
+    if !response.status().is_success() {
+        return Err(Failure::of_response(response).await);
+    }
+    match response.header("content-type") {
+        Some(kind) if kind.contains("html") || kind.contains("json") => Err(Failure::Denied(
+            format!("answered with {kind}, not an event stream. Check its baseUrl"),
+        )),
+        _ => Ok(response),
+    }
+}
+
+fn finish(model: &Remote, draft: Draft, thinking_reset: bool) -> Result<Reply, Failure> {
+    let Draft { mut text, calls, blocks, mut usage, stop } = draft;
+    let is_empty = text.trim().is_empty() && calls.is_empty();
+    match stop {
+        // A call that was cut short could do half of what was meant.
+        Stop::Length if is_empty || !calls.is_empty() => {
+            return Err(Failure::Rejected(
+                "reached its output limit before it had finished. Raise its maxOutputTokens".into(),
+            ));
+        }
+        Stop::Length => text.push_str("\n\n(The answer was cut off at the model's output limit.)"),
+        Stop::Finished if is_empty => return Err(Failure::passing("gave an empty reply")),
+        Stop::Finished | Stop::Paused => {}
+    }
+    usage.usd = cost::usd(model, &usage);
+    let native = Native { origin: model.to_string(), blocks, thinking_reset };
+    Ok(Reply { text, calls, paused: stop == Stop::Paused, native: Some(native), usage })
+}

@@ -1,0 +1,151 @@
+//! The one HTTP client, so that limits and the rule on redirects hold for every request.
+
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use dispatchd_domain::{Code, Error, Result, cause_chain};
+use futures::{Stream, StreamExt, TryStreamExt};
+use reqwest::{ClientBuilder, redirect};
+pub use reqwest::{
+    Method, StatusCode, Url,
+    header::{self, HeaderMap, HeaderName, HeaderValue},
+};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Shorter than most servers' keep-alive, so that we seldom write to a socket that they are closing.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
+const MAX_REDIRECTS: usize = 5;
+
+#[derive(Clone, Debug)]
+pub struct Http(reqwest::Client);
+
+pub struct Request {
+    pub method: Method,
+    pub url: Url,
+    pub headers: HeaderMap,
+    pub body: Option<Bytes>,
+}
+
+/// A request that got no response.
+#[derive(Debug)]
+pub struct SendError {
+    pub error: Error,
+    /// False only if no connection was made, so that the server cannot have acted.
+    pub may_have_arrived: bool,
+}
+
+impl Http {
+    /// A client that follows `HTTPS_PROXY` and its kin.
+    pub fn new() -> Result<Self> {
+        Self::build(|client| client)
+    }
+
+    /// A client for a server on this machine, which no proxy could reach.
+    pub fn local() -> Result<Self> {
+        Self::build(|client| client.no_proxy().tls_certs_only([]))
+    }
+
+    fn build(adjust: impl FnOnce(ClientBuilder) -> ClientBuilder) -> Result<Self> {
+        // Requests carry credentials in any header or field, so they never follow to another origin.
+        let same_origin = redirect::Policy::custom(|attempt| {
+            let first = attempt.previous().first().map(Url::origin);
+            if first == Some(attempt.url().origin()) && attempt.previous().len() <= MAX_REDIRECTS {
+                attempt.follow()
+            } else {
+                attempt.stop()
+            }
+        });
+        #[expect(clippy::disallowed_methods, reason = "the one place that builds a client")]
+        let client = adjust(reqwest::Client::builder())
+            .user_agent(concat!("dispatchd/", env!("CARGO_PKG_VERSION")))
+            .connect_timeout(CONNECT_TIMEOUT)
+            .pool_idle_timeout(IDLE_TIMEOUT)
+            .redirect(same_origin)
+            .build();
+        client.map(Self).map_err(|error| {
+            Code::Misconfigured.because(format!("HTTP cannot be set up: {}", cause_chain(&error)))
+        })
+    }
+
+    pub async fn send(&self, request: Request) -> Result<Response, SendError> {
+        let origin = request.url.origin();
+        let mut builder = self.0.request(request.method, request.url).headers(request.headers);
+        if let Some(body) = request.body {
+            builder = builder.body(body);
+        }
+        builder.send().await.map(Response).map_err(|error| {
+            let may_have_arrived = !error.is_connect();
+            let error = broken(error)
+                .context(format_args!("{} did not answer", origin.ascii_serialization()));
+            SendError { error, may_have_arrived }
+        })
+    }
+}
+
+pub struct Response(reqwest::Response);
+
+impl Response {
+    pub fn status(&self) -> StatusCode {
+        self.0.status()
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.0.headers().get(name)?.to_str().ok()
+    }
+
+    /// The wait that the server asked for, in milliseconds, in seconds or as a date.
+    pub fn retry_after(&self) -> Option<Duration> {
+        let seconds = |name, scale: f64| {
+            Duration::try_from_secs_f64(self.header(name)?.parse::<f64>().ok()? * scale).ok()
+        };
+        seconds("retry-after-ms", 0.001).or_else(|| seconds("retry-after", 1.0)).or_else(|| {
+            let date = httpdate::parse_http_date(self.header("retry-after")?).ok()?;
+            Some(date.duration_since(SystemTime::now()).unwrap_or_default())
+        })
+    }
+
+    /// The whole body, if it is within `limit` bytes.
+    pub async fn bytes(self, limit: usize) -> Result<Vec<u8>> {
+        let append = async |mut body: Vec<u8>, chunk: Bytes| {
+            body.extend_from_slice(&chunk);
+            Ok(body)
+        };
+        self.chunks(limit).try_fold(Vec::new(), append).await
+    }
+
+    /// The data of each server-sent event, for up to `limit` bytes in all.
+    pub fn events(self, limit: usize) -> impl Stream<Item = Result<String>> + Send + Unpin {
+        sse_stream::SseByteStream::new(self.chunks(limit).boxed()).filter_map(|event| {
+            std::future::ready(match event {
+                Ok(event) => event.data.map(Ok),
+                Err(sse_stream::Error::Body(error)) => Some(Err(match error.downcast::<Error>() {
+                    Ok(error) => *error,
+                    Err(error) => Code::Unreachable.because(error.to_string()),
+                })),
+                Err(error) => {
+                    Some(Err(Code::Unreachable
+                        .because(format!("the event stream is malformed: {error}"))))
+                }
+            })
+        })
+    }
+
+    fn chunks(self, limit: usize) -> impl Stream<Item = Result<Bytes>> + Send {
+        let mut total = 0_usize;
+        self.0.bytes_stream().map(move |chunk| {
+            let chunk = chunk.map_err(|error| broken(error).context("the reply broke off"))?;
+            total = total.saturating_add(chunk.len());
+            if total > limit {
+                return Err(
+                    Code::TooLarge.because(format!("the reply is larger than {limit} bytes"))
+                );
+            }
+            Ok(chunk)
+        })
+    }
+}
+
+/// The URL is left out: its query may hold a credential.
+fn broken(error: reqwest::Error) -> Error {
+    Code::Unreachable.because(cause_chain(&error.without_url()))
+}

@@ -1,0 +1,222 @@
+//! Taking a message in: its dedup key, task and inbox row are one write.
+
+use std::sync::Arc;
+
+use dispatchd_domain::{
+    Code, ConversationId, JOURNAL_FORMAT, NodeId, Notice, Request, Result, Task, Timestamp, Usage,
+};
+use sqlx::Row;
+
+use crate::{
+    Cause, Claim, Found, Store, Wake,
+    engine::Tx,
+    inbox::wake_at,
+    json::{Columns, encode},
+    task,
+    writer::Write,
+};
+
+#[derive(Debug)]
+pub struct Accepted {
+    /// For a repeated message, the first one's task.
+    pub found: Found,
+    pub claim: Option<Claim>,
+    /// Set when the message is new and this node did not claim its conversation.
+    pub wake: Option<Wake>,
+}
+
+impl Store {
+    /// Stores a request. With `claim`, also takes its conversation if nobody has it.
+    pub async fn task_accept(
+        &self,
+        request: Arc<Request>,
+        max_queued: u32,
+        claim: bool,
+    ) -> Result<Accepted> {
+        self.writer
+            .write(Accept { request, max_queued, claimant: claim.then(|| self.node.clone()) })
+            .await?
+    }
+}
+
+struct Accept {
+    request: Arc<Request>,
+    max_queued: u32,
+    claimant: Option<NodeId>,
+}
+
+impl Write for Accept {
+    const NAME: &'static str = "accept";
+    type Output = Result<Accepted>;
+
+    async fn run(&self, tx: &mut Tx<'_>) -> sqlx::Result<Self::Output> {
+        let request = &self.request;
+        if let Some(first) = task::by_message(&mut *tx.sql, request).await? {
+            let claim = self.claim(tx, &first.conversation).await?;
+            return Ok(Ok(Accepted { found: first, claim, wake: None }));
+        }
+
+        let (wake, claim) = match tx
+            .conversation_begin(request, None, self.claimant.as_ref())
+            .await?
+        {
+            Some(wake) => {
+                let claim = self
+                    .claimant
+                    .as_ref()
+                    .map(|_| Claim::of_new(wake.conversation.clone(), request));
+                (wake, claim)
+            }
+            None => {
+                let (conversation, open_tasks) = tx.conversation_find(request).await?;
+                // One of the open tasks is being answered, and the rest are queued.
+                if open_tasks > i64::from(self.max_queued) {
+                    return Ok(Err(Code::QueueFull.because(format!(
+                        "This conversation already has {} messages waiting (limits.queuedMessages). \
+                         Send again when one has been answered.",
+                        self.max_queued
+                    ))));
+                }
+                (tx.ask(&conversation, request).await?, self.claim(tx, &conversation).await?)
+            }
+        };
+        let task = tx.task_insert(request, &wake.conversation).await?;
+        let found = Found { task, conversation: wake.conversation.clone() };
+        Ok(Ok(Accepted { found, wake: claim.is_none().then_some(wake), claim }))
+    }
+}
+
+impl Accept {
+    async fn claim(
+        &self,
+        tx: &mut Tx<'_>,
+        conversation: &ConversationId,
+    ) -> sqlx::Result<Option<Claim>> {
+        match &self.claimant {
+            Some(node) => tx.claim(conversation, node, None).await,
+            None => Ok(None),
+        }
+    }
+}
+
+impl Tx<'_> {
+    /// Stores the request that a step delegates.
+    pub(crate) async fn task_delegate(
+        &mut self,
+        request: &Arc<Request>,
+        root: &ConversationId,
+    ) -> sqlx::Result<Wake> {
+        let wake = match self.conversation_begin(request, Some(root), None).await? {
+            Some(wake) => wake,
+            None => {
+                let (conversation, _) = self.conversation_find(request).await?;
+                self.ask(&conversation, request).await?
+            }
+        };
+        self.task_insert(request, &wake.conversation).await?;
+        Ok(wake)
+    }
+
+    /// Makes a conversation with `request` in its inbox. Gives `None` if the context has one already.
+    async fn conversation_begin(
+        &mut self,
+        request: &Arc<Request>,
+        root: Option<&ConversationId>,
+        owner: Option<&NodeId>,
+    ) -> sqlx::Result<Option<Wake>> {
+        let id = ConversationId::generate();
+        let inserted = sqlx::query(
+            "INSERT INTO conversation
+               (id, org, subject, app, context_id, root_id, format, owner, wake_at, epoch, inbox_written, open_tasks)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, 1, 1, 1)
+             ON CONFLICT (org, subject, app, context_id) DO NOTHING",
+        )
+        .bind(id.as_str())
+        .bind(&request.principal.org)
+        .bind(&request.principal.subject)
+        .bind(request.app.as_str())
+        .bind(request.context.as_str())
+        .bind(root.unwrap_or(&id).as_str())
+        .bind(JOURNAL_FORMAT)
+        .bind(owner.map(NodeId::as_str))
+        .bind(wake_at())
+        .execute(&mut *self.sql)
+        .await?;
+        if inserted.rows_affected() == 0 {
+            return Ok(None);
+        }
+        let cause = Cause::Asked(request.clone());
+        let wake = Wake {
+            conversation: id,
+            app: request.app.clone(),
+            owner: owner.cloned(),
+            number: 1,
+            cause,
+        };
+        self.inbox_insert(&wake, &Notice::Asked(request.clone())).await?;
+        Ok(Some(wake))
+    }
+
+    /// Locks the request's conversation, and gives its id and the number of its open tasks.
+    async fn conversation_find(
+        &mut self,
+        request: &Request,
+    ) -> sqlx::Result<(ConversationId, i64)> {
+        // An update that changes nothing is the one way to lock a row that both engines have.
+        let row = sqlx::query(
+            "UPDATE conversation SET open_tasks = open_tasks
+             WHERE org = $1 AND subject = $2 AND app = $3 AND context_id = $4 RETURNING id, open_tasks",
+        )
+        .bind(&request.principal.org)
+        .bind(&request.principal.subject)
+        .bind(request.app.as_str())
+        .bind(request.context.as_str())
+        .fetch_one(&mut *self.sql)
+        .await?;
+        Ok((row.id("id")?, row.try_get("open_tasks")?))
+    }
+
+    async fn ask(
+        &mut self,
+        conversation: &ConversationId,
+        request: &Arc<Request>,
+    ) -> sqlx::Result<Wake> {
+        self.inbox_append(
+            conversation,
+            &Notice::Asked(request.clone()),
+            Cause::Asked(request.clone()),
+        )
+        .await
+    }
+
+    async fn task_insert(
+        &mut self,
+        request: &Arc<Request>,
+        conversation: &ConversationId,
+    ) -> sqlx::Result<Task> {
+        let now = Timestamp::now();
+        sqlx::query(
+            "INSERT INTO task
+               (id, org, subject, app, message_id, conversation_id, root_id, parent_id, request, created_at, updated_at, state)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $10, 'working')",
+        )
+        .bind(request.task.as_str())
+        .bind(&request.principal.org)
+        .bind(&request.principal.subject)
+        .bind(request.app.as_str())
+        .bind(request.message.as_str())
+        .bind(conversation.as_str())
+        .bind(request.root.as_str())
+        .bind(request.parent.as_ref().map(|parent| parent.task.as_str()))
+        .bind(encode(request)?)
+        .bind(now.0)
+        .execute(&mut *self.sql)
+        .await?;
+        Ok(Task {
+            request: request.clone(),
+            outcome: None,
+            usage: Usage::default(),
+            updated_at: now,
+        })
+    }
+}

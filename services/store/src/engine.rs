@@ -1,0 +1,141 @@
+//! Everything that differs between SQLite and Postgres when it comes to connecting and locking.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use dispatchd_domain::{Code, ConversationId, Result};
+use sqlx::{AnyConnection, AnyPool, ConnectOptions, any::AnyConnectOptions, pool::PoolOptions};
+use url::Url;
+
+use crate::{FolderLock, error::OrStoreError};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// `FULL` syncs the log at each commit. The default for WAL can lose commits in a power cut.
+const SQLITE_SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL";
+
+pub enum Location {
+    Embedded(FolderLock),
+    /// A `postgres://` URL.
+    Postgres(String),
+}
+
+#[derive(Clone)]
+pub(crate) enum Engine {
+    Sqlite { folder: PathBuf },
+    Postgres,
+}
+
+#[derive(Clone)]
+pub(crate) struct Database {
+    pub(crate) engine: Engine,
+    options: AnyConnectOptions,
+}
+
+impl Database {
+    pub(crate) fn at(location: &Location) -> Result<Self> {
+        sqlx::any::install_default_drivers();
+        match location {
+            Location::Embedded(folder) => Self::sqlite(folder.path(), &folder.path().join("dispatchd.db")),
+            Location::Postgres(url) => match Url::parse(url) {
+                Ok(url) if matches!(url.scheme(), "postgres" | "postgresql") => Self::new(Engine::Postgres, &url),
+                _ => Err(Code::Misconfigured.because(
+                    "DATABASE_URL must look like postgres://user:password@host/database. Unset it to use SQLite.",
+                )),
+            },
+        }
+    }
+
+    pub(crate) fn sqlite(folder: &Path, file: &Path) -> Result<Self> {
+        let url = Url::from_file_path(file)
+            .ok()
+            .and_then(|file| Url::parse(&format!("sqlite://{}?mode=rwc", file.path())).ok());
+        let url = url.ok_or_else(|| {
+            Code::Misconfigured.because(format!("SQLite cannot open {}", file.display()))
+        })?;
+        Self::new(Engine::Sqlite { folder: folder.to_owned() }, &url)
+    }
+
+    pub(crate) fn new(engine: Engine, url: &Url) -> Result<Self> {
+        Ok(Self {
+            engine,
+            options: AnyConnectOptions::from_url(url).or_store_error()?.disable_statement_logging(),
+        })
+    }
+
+    pub(crate) fn url(&self) -> &Url {
+        &self.options.database_url
+    }
+
+    pub(crate) fn is_postgres(&self) -> bool {
+        matches!(self.engine, Engine::Postgres)
+    }
+
+    /// A connection that may write.
+    pub(crate) async fn connect(&self) -> sqlx::Result<AnyConnection> {
+        let mut connection = within(CONNECT_TIMEOUT, self.options.connect()).await?;
+        if !self.is_postgres() {
+            sqlx::raw_sql(SQLITE_SETTINGS).execute(&mut connection).await?;
+        }
+        Ok(connection)
+    }
+
+    pub(crate) async fn version(&self) -> sqlx::Result<String> {
+        let sql = match self.engine {
+            Engine::Sqlite { .. } => "SELECT 'SQLite ' || sqlite_version()",
+            Engine::Postgres => "SELECT 'Postgres ' || current_setting('server_version')",
+        };
+        sqlx::query_scalar(sql).fetch_one(&mut self.connect().await?).await
+    }
+
+    pub(crate) fn readers(&self) -> AnyPool {
+        let size = if self.is_postgres() { 4 } else { 2 };
+        pool(size).test_before_acquire(self.is_postgres()).connect_lazy_with(self.options.clone())
+    }
+
+    /// The statement that opens a write.
+    pub(crate) fn begin(&self) -> &'static str {
+        match self.engine {
+            // A deferred transaction fails at once, with no wait, if it meets another writer.
+            Engine::Sqlite { .. } => "BEGIN IMMEDIATE",
+            // A node that freezes mid-write must not hold its rows past its lease.
+            Engine::Postgres => {
+                "BEGIN; SET LOCAL lock_timeout = '5s'; SET LOCAL idle_in_transaction_session_timeout = '5s'"
+            }
+        }
+    }
+}
+
+#[expect(clippy::disallowed_methods, reason = "the one place that opens a pool")]
+pub(crate) fn pool<DB: sqlx::Database>(size: u32) -> PoolOptions<DB> {
+    PoolOptions::new().max_connections(size).acquire_timeout(CONNECT_TIMEOUT)
+}
+
+pub(crate) async fn within<T>(
+    limit: Duration,
+    work: impl Future<Output = sqlx::Result<T>>,
+) -> sqlx::Result<T> {
+    let timed_out =
+        || std::io::Error::new(std::io::ErrorKind::TimedOut, format!("no answer in {limit:?}"));
+    tokio::time::timeout(limit, work).await.map_err(|_| timed_out())?
+}
+
+/// An open write transaction.
+pub(crate) struct Tx<'a> {
+    pub(crate) sql: &'a mut AnyConnection,
+    pub(crate) postgres: bool,
+}
+
+impl Tx<'_> {
+    /// Locks a conversation's row. Every write locks a parent before its child, and conversations
+    /// form trees, so writes cannot deadlock. SQLite has one writer and needs no lock.
+    pub(crate) async fn lock(&mut self, conversation: &ConversationId) -> sqlx::Result<()> {
+        if self.postgres {
+            let lock = "SELECT 1 FROM conversation WHERE id = $1 FOR UPDATE";
+            sqlx::query(lock).bind(conversation.as_str()).execute(&mut *self.sql).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,29 @@
+//! Values as TEXT columns.
+//!
+//! All free text is stored inside JSON, which escapes the NUL that Postgres would refuse.
+
+use std::str::FromStr;
+
+use serde::{Serialize, de::DeserializeOwned};
+use sqlx::{Row, any::AnyRow};
+
+pub(crate) fn encode(value: &impl Serialize) -> sqlx::Result<String> {
+    serde_json::to_string(value).map_err(|error| sqlx::Error::Encode(error.into()))
+}
+
+pub(crate) trait Columns {
+    fn json<T: DeserializeOwned>(&self, column: &str) -> sqlx::Result<T>;
+    fn id<T: FromStr<Err = dispatchd_domain::Error>>(&self, column: &str) -> sqlx::Result<T>;
+}
+
+impl Columns for AnyRow {
+    /// SQL's NULL reads as JSON's.
+    fn json<T: DeserializeOwned>(&self, column: &str) -> sqlx::Result<T> {
+        let text: Option<String> = self.try_get(column)?;
+        serde_json::from_str(text.as_deref().unwrap_or("null")).map_err(sqlx::Error::decode)
+    }
+
+    fn id<T: FromStr<Err = dispatchd_domain::Error>>(&self, column: &str) -> sqlx::Result<T> {
+        self.try_get::<String, _>(column)?.parse().map_err(sqlx::Error::decode)
+    }
+}

@@ -1,0 +1,153 @@
+//! Reading tasks.
+
+use dispatchd_domain::{
+    AppName, ContextId, ConversationId, Principal, Request, Result, Task, TaskId, TaskState,
+    Timestamp, Usage,
+};
+use sqlx::{Any, AssertSqlSafe, Executor, Row, any::AnyRow};
+
+use crate::{Store, error::OrStoreError, json::Columns};
+
+macro_rules! select {
+    ($rest:literal) => {
+        concat!("SELECT conversation_id, request, outcome, usage, updated_at FROM task ", $rest)
+    };
+}
+
+#[derive(Clone, Debug)]
+pub struct Found {
+    pub task: Task,
+    pub conversation: ConversationId,
+}
+
+#[derive(Debug, Default)]
+pub struct TaskFilter {
+    pub context: Option<ContextId>,
+    pub state: Option<TaskState>,
+    pub updated_since: Option<Timestamp>,
+    pub after: Option<Cursor>,
+    pub page_size: u16,
+}
+
+/// The last task of a page.
+#[derive(Clone, Debug)]
+pub struct Cursor {
+    pub updated_at: Timestamp,
+    pub task: TaskId,
+}
+
+#[derive(Debug)]
+pub struct Page {
+    pub tasks: Vec<Task>,
+    pub next: Option<Cursor>,
+    /// The number of tasks that match, on all pages.
+    pub total: i64,
+}
+
+impl Store {
+    /// Another person's task, like another app's, is not found.
+    pub async fn task_get(
+        &self,
+        principal: &Principal,
+        app: &AppName,
+        id: &TaskId,
+    ) -> Result<Option<Found>> {
+        Ok(by_id(&self.readers, id).await.or_store_error()?.filter(|found| {
+            let Request { principal: asker, app: asked, .. } = &*found.task.request;
+            asker.org == principal.org && asker.subject == principal.subject && asked == app
+        }))
+    }
+
+    /// The task that an earlier copy of this request made.
+    pub async fn task_of_message(&self, request: &Request) -> Result<Option<Found>> {
+        by_message(&self.readers, request).await.or_store_error()
+    }
+
+    /// One person's tasks in one app, the most recently changed first.
+    pub async fn task_list(
+        &self,
+        principal: &Principal,
+        app: &AppName,
+        filter: &TaskFilter,
+    ) -> Result<Page> {
+        // Two forms, so that each can use its own index.
+        let scope = match filter.context {
+            Some(_) => {
+                "conversation_id =
+                   (SELECT id FROM conversation WHERE org = $1 AND subject = $2 AND app = $3 AND context_id = $4)"
+            }
+            None => "org = $1 AND subject = $2 AND app = $3 AND $4 IS NULL",
+        };
+        let matching = format!("WHERE {scope} AND ($5 IS NULL OR state = $5) AND updated_at >= $6");
+        let query = |sql: String| {
+            sqlx::query(AssertSqlSafe(sql))
+                .bind(&principal.org)
+                .bind(&principal.subject)
+                .bind(app.as_str())
+                .bind(filter.context.as_ref().map(ContextId::as_str))
+                .bind(filter.state.map(TaskState::as_str))
+                .bind(filter.updated_since.map_or(0, |since| since.0))
+        };
+        let count = query(format!("SELECT count(*) FROM task {matching}"))
+            .try_map(|row: AnyRow| row.try_get(0));
+        let order = "AND (updated_at, id) < ($7, $8) ORDER BY updated_at DESC, id DESC LIMIT $9";
+        let page = query(format!("{} {matching} {order}", select!("")))
+            .bind(filter.after.as_ref().map_or(i64::MAX, |after| after.updated_at.0))
+            .bind(filter.after.as_ref().map_or("", |after| after.task.as_str()))
+            .bind(i64::from(filter.page_size) + 1)
+            .try_map(|row| found(row).map(|found| found.task));
+        let (total, mut tasks) =
+            futures::try_join!(count.fetch_one(&self.readers), page.fetch_all(&self.readers))
+                .or_store_error()?;
+
+        let more = tasks.len() > filter.page_size.into();
+        tasks.truncate(filter.page_size.into());
+        let next = tasks
+            .last()
+            .filter(|_| more)
+            .map(|last| Cursor { updated_at: last.updated_at, task: last.id().clone() });
+        Ok(Page { tasks, next, total })
+    }
+}
+
+pub(crate) async fn by_id(
+    sql: impl Executor<'_, Database = Any>,
+    id: &TaskId,
+) -> sqlx::Result<Option<Found>> {
+    sqlx::query(select!("WHERE id = $1")).bind(id.as_str()).try_map(found).fetch_optional(sql).await
+}
+
+pub(crate) async fn by_message(
+    sql: impl Executor<'_, Database = Any>,
+    request: &Request,
+) -> sqlx::Result<Option<Found>> {
+    sqlx::query(select!("WHERE org = $1 AND subject = $2 AND app = $3 AND message_id = $4"))
+        .bind(&request.principal.org)
+        .bind(&request.principal.subject)
+        .bind(request.app.as_str())
+        .bind(request.message.as_str())
+        .try_map(found)
+        .fetch_optional(sql)
+        .await
+}
+
+pub(crate) async fn working_children(
+    sql: impl Executor<'_, Database = Any>,
+    parent: &TaskId,
+) -> sqlx::Result<Vec<Found>> {
+    sqlx::query(select!("WHERE parent_id = $1 AND state = 'working'"))
+        .bind(parent.as_str())
+        .try_map(found)
+        .fetch_all(sql)
+        .await
+}
+
+fn found(row: AnyRow) -> sqlx::Result<Found> {
+    let task = Task {
+        request: row.json("request")?,
+        outcome: row.json("outcome")?,
+        usage: row.json::<Option<Usage>>("usage")?.unwrap_or_default(),
+        updated_at: Timestamp(row.try_get("updated_at")?),
+    };
+    Ok(Found { task, conversation: row.id("conversation_id")? })
+}

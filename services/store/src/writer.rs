@@ -1,0 +1,181 @@
+//! The queue through which every write goes.
+//!
+//! On SQLite, all that is waiting shares one transaction and so one fsync. There is no timer: a
+//! lone write never waits. On Postgres, several connections each commit one write at a time.
+
+use std::{sync::Arc, time::Duration};
+
+use dispatchd_domain::{Code, Error, Result};
+use futures::future::BoxFuture;
+use sqlx::{AnyConnection, Connection};
+use tokio::sync::{Mutex, mpsc, oneshot};
+
+use crate::{
+    engine::{Database, Tx, within},
+    error::store_error,
+};
+
+const QUEUE: usize = 4096;
+const SQLITE_BATCH: usize = 256;
+const POSTGRES_CONNECTIONS: usize = 6;
+const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// One atomic change. It may be run again after a rollback.
+///
+/// A refusal is an `Output`, decided before anything is changed, because others share the transaction.
+pub(crate) trait Write: Send + Sync + 'static {
+    const NAME: &'static str;
+    type Output: Send;
+
+    fn run(&self, tx: &mut Tx<'_>) -> impl Future<Output = sqlx::Result<Self::Output>> + Send;
+}
+
+pub(crate) struct Writer {
+    queue: mpsc::Sender<Box<dyn Job>>,
+}
+
+impl Writer {
+    pub(crate) fn start(database: &Database) -> Self {
+        let (queue, jobs) = mpsc::channel(QUEUE);
+        let jobs = Arc::new(Mutex::new(jobs));
+        let (lanes, batch) =
+            if database.is_postgres() { (POSTGRES_CONNECTIONS, 1) } else { (1, SQLITE_BATCH) };
+        for _ in 0..lanes {
+            tokio::spawn(
+                Lane { database: database.clone(), connection: None }.drain(jobs.clone(), batch),
+            );
+        }
+        Self { queue }
+    }
+
+    /// Returns once the write is committed. After an error it may or may not be.
+    pub(crate) async fn write<W: Write>(&self, write: W) -> Result<W::Output> {
+        let stopped = || Code::StoreUnavailable.because("The database's writer has stopped.");
+        let (reply, answer) = oneshot::channel();
+        fail::fail_point!("before_commit", |how| Err(injected(how.as_deref())));
+        self.queue
+            .send(Box::new(Queued { write, output: None, reply }))
+            .await
+            .map_err(|_| stopped())?;
+        let output = answer.await.map_err(|_| stopped())??;
+        tracing::debug!(write = W::NAME, "committed");
+        fail::fail_point!("after_commit", |how| Err(injected(how.as_deref())));
+        Ok(output)
+    }
+}
+
+/// What a fail point does: `return(abort)` kills the process, and `return` reports a failure.
+#[allow(dead_code, reason = "fail points exist only in the build that the tests make")]
+fn injected(how: Option<&str>) -> Error {
+    if how == Some("abort") {
+        std::process::abort();
+    }
+    Code::StoreUnavailable.because("The database cannot be used right now: injected fault")
+}
+
+trait Job: Send {
+    fn run<'a>(&'a mut self, tx: &'a mut Tx<'_>) -> BoxFuture<'a, sqlx::Result<()>>;
+    fn settle(self: Box<Self>, committed: Result<()>);
+}
+
+struct Queued<W: Write> {
+    write: W,
+    output: Option<W::Output>,
+    reply: oneshot::Sender<Result<W::Output>>,
+}
+
+impl<W: Write> Job for Queued<W> {
+    fn run<'a>(&'a mut self, tx: &'a mut Tx<'_>) -> BoxFuture<'a, sqlx::Result<()>> {
+        Box::pin(async move {
+            self.output = Some(self.write.run(tx).await?);
+            Ok(())
+        })
+    }
+
+    fn settle(self: Box<Self>, committed: Result<()>) {
+        let Self { output, reply, .. } = *self;
+        let output = committed
+            .and_then(|()| output.ok_or_else(|| Code::Internal.because("A write never ran.")));
+        if reply.send(output).is_err() {
+            tracing::debug!(write = W::NAME, "nobody waits for this write any more");
+        }
+    }
+}
+
+struct Lane {
+    database: Database,
+    connection: Option<AnyConnection>,
+}
+
+enum Failure {
+    /// A statement failed, and nothing was committed.
+    Write(sqlx::Error),
+    Transaction(sqlx::Error),
+}
+
+impl Lane {
+    async fn drain(mut self, jobs: Arc<Mutex<mpsc::Receiver<Box<dyn Job>>>>, limit: usize) {
+        let mut batch = Vec::new();
+        while jobs.lock().await.recv_many(&mut batch, limit).await > 0 {
+            let mut outcome = self.commit(&mut batch).await;
+            // One bad write must fail alone. And where two nodes raced to insert the same key,
+            // the loser finds the winner's row on its second try.
+            let rerun = matches!(outcome, Err(Failure::Write(_)));
+            for mut job in batch.drain(..) {
+                if rerun {
+                    outcome = self.commit(std::slice::from_mut(&mut job)).await;
+                }
+                job.settle(match &outcome {
+                    Ok(()) => Ok(()),
+                    Err(Failure::Write(error) | Failure::Transaction(error)) => {
+                        Err(store_error(error))
+                    }
+                });
+            }
+        }
+    }
+
+    async fn commit(&mut self, batch: &mut [Box<dyn Job>]) -> Result<(), Failure> {
+        let mut connection =
+            within(WRITE_TIMEOUT, self.begin()).await.map_err(Failure::Transaction)?;
+        let mut tx = Tx { sql: &mut connection, postgres: self.database.is_postgres() };
+        let run = async {
+            for job in batch {
+                job.run(&mut tx).await?;
+            }
+            Ok(())
+        };
+        let outcome = match within(WRITE_TIMEOUT, run).await {
+            Ok(()) => within(WRITE_TIMEOUT, execute(&mut connection, "COMMIT"))
+                .await
+                .map_err(Failure::Transaction),
+            Err(error) => Err(Failure::Write(error)),
+        };
+        // After a full disk or a broken socket the transaction's state is unknown. Closing ends it for sure.
+        if outcome.is_ok() {
+            self.connection = Some(connection);
+        } else if let Err(error) = within(WRITE_TIMEOUT, connection.close()).await {
+            tracing::debug!(%error, "a failed connection did not close cleanly");
+        }
+        outcome
+    }
+
+    async fn begin(&mut self) -> sqlx::Result<AnyConnection> {
+        if let Some(mut connection) = self.connection.take() {
+            match execute(&mut connection, self.database.begin()).await {
+                Ok(()) => return Ok(connection),
+                Err(error) if self.database.is_postgres() => {
+                    tracing::debug!(%error, "an idle connection was closed")
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        let mut connection = self.database.connect().await?;
+        execute(&mut connection, self.database.begin()).await?;
+        Ok(connection)
+    }
+}
+
+async fn execute(connection: &mut AnyConnection, sql: &'static str) -> sqlx::Result<()> {
+    sqlx::Executor::execute(connection, sql).await.map(drop)
+}

@@ -1,0 +1,215 @@
+//! `actions/<name>.yaml`: one operation, offered on every surface.
+
+mod command;
+mod http;
+mod input;
+mod sql;
+mod substitution;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use dispatchd_domain::Redactor;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+pub use self::{
+    command::CommandRunner,
+    http::{Body, HttpRunner},
+    sql::{Source, SqlRunner, Statement},
+};
+use self::{http::HttpFile, substitution::Substitution};
+use crate::{
+    Allow, CALL_AGENT, Expression, FileKind, Loader, People, Schema,
+    document::Document,
+    limits::Quantity,
+    problem::{Flaw, flaw},
+};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Debug)]
+pub struct Action {
+    pub name: String,
+    pub description: String,
+    pub input: Schema,
+    pub output: Option<Schema>,
+    pub read_only: bool,
+    pub idempotent: bool,
+    pub agent_tool: bool,
+    pub allow: Allow,
+    pub timeout: Duration,
+    pub result: Option<Expression>,
+    pub runner: Runner,
+    /// Knows the credentials that the runner sends.
+    pub redactor: Redactor,
+}
+
+#[derive(Debug)]
+pub enum Runner {
+    Http(HttpRunner),
+    Sql(SqlRunner),
+    Command(CommandRunner),
+}
+
+impl Action {
+    /// Whether a call that a crash interrupted may be made again.
+    pub fn is_repeatable(&self) -> bool {
+        self.read_only || self.idempotent
+    }
+}
+
+/// One operation: a tool for the model, an HTTP route, a command and a skill on the agent card.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(title = "A dispatchd action", deny_unknown_fields, extend("required" = ["description"]))]
+pub(crate) struct ActionFile {
+    /// What the action does, as text. The model chooses by it.
+    description: String,
+    /// A map of each field to its type (string, integer, number, boolean, object, array, string[];
+    /// ending in ? if optional) or to a JSON Schema.
+    input: Option<Map<String, Value>>,
+    /// The JSON Schema of the whole input, in place of `input`.
+    input_schema: Option<Map<String, Value>>,
+    /// A JSON Schema that the result must match.
+    output_schema: Option<Map<String, Value>>,
+    /// true if it changes nothing. It may then be repeated after a crash, and called with GET.
+    read_only: bool,
+    /// true if calling it twice does no more than calling it once. It may then be repeated after a crash.
+    idempotent: bool,
+    /// false hides it from the model and the agent card.
+    agent_tool: Option<bool>,
+    /// A list of the emails and group:NAME entries that may call it. The default is all who may use the app.
+    allow: Option<Vec<String>>,
+    /// How long it may run, such as `60s`.
+    timeout: Option<Quantity>,
+    /// A CEL expression over `result` and `input`, whose value replaces the result.
+    result: Option<String>,
+    /// An HTTP request: a map with at least `url`.
+    http: Option<HttpFile>,
+    /// SQL for the app's own database, with :field for each value.
+    sql: Option<String>,
+    /// A program and its arguments as a list, such as [python3, report.py].
+    #[schemars(length(min = 1))]
+    command: Option<Vec<Word>>,
+    /// A map of the variables that `command` gets besides PATH.
+    env: Option<BTreeMap<String, Word>>,
+}
+
+/// Text, or a number or flag that was typed without quotes.
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+enum Word {
+    Text(String),
+    Number(serde_json::Number),
+    Flag(bool),
+}
+
+impl From<Word> for String {
+    fn from(word: Word) -> Self {
+        match word {
+            Word::Text(text) => text,
+            Word::Number(number) => number.to_string(),
+            Word::Flag(flag) => flag.to_string(),
+        }
+    }
+}
+
+impl Loader<'_> {
+    pub(crate) fn action(
+        &mut self,
+        name: &str,
+        path: &str,
+        people: Option<&People>,
+    ) -> Option<Action> {
+        if let Err(flaw) = check_name(name) {
+            self.problems.reject(path, flaw);
+        }
+        let text = self.read(path)?;
+        let mut document = Document::parse(path, &text, &mut self.problems)?;
+        let file: ActionFile = document.shaped(FileKind::Action)?;
+
+        let runners = usize::from(file.http.is_some())
+            + usize::from(file.sql.is_some())
+            + usize::from(file.command.is_some());
+        // With other errors, a missing runner is most likely a misspelt one.
+        if runners > 1 || (runners == 0 && !document.has_errors) {
+            document.error(
+                "",
+                flaw(
+                    format!("the action has {runners} runners"),
+                    "Give exactly one of `http`, `sql` and `command`.",
+                ),
+            );
+        }
+        if file.env.is_some() && file.command.is_none() && runners > 0 {
+            document.error(
+                "/env",
+                flaw(
+                    "`env` is only for `command`",
+                    "Remove it, and write ${env.NAME} where the value is needed.",
+                ),
+            );
+        }
+        if file.description.trim().is_empty() {
+            document.error(
+                "/description",
+                flaw(
+                    "`description` is empty",
+                    "Say what the action does. The model chooses by it.",
+                ),
+            );
+        }
+        let input = input::resolve(&mut document, file.input, file.input_schema);
+        let output = file
+            .output_schema
+            .and_then(|schema| document.check("/outputSchema", Schema::compile(schema.into())));
+        let allow = Allow::resolve(&mut document, file.allow, people);
+        let timeout =
+            file.timeout.and_then(|timeout| document.check("/timeout", timeout.duration()));
+        let result =
+            file.result.and_then(|source| document.check("/result", Expression::compile(&source)));
+
+        let mut substitution = Substitution {
+            document,
+            env: self.env,
+            input: input.as_ref(),
+            redactor: Redactor::default(),
+        };
+        let http = file.http.and_then(|http| http.resolve(&mut substitution)).map(Runner::Http);
+        let sql =
+            file.sql.and_then(|sql| SqlRunner::resolve(&sql, &mut substitution)).map(Runner::Sql);
+        let env = file.env.unwrap_or_default();
+        let command = file
+            .command
+            .and_then(|words| CommandRunner::resolve(words, env, &mut substitution))
+            .map(Runner::Command);
+        Some(Action {
+            name: name.to_owned(),
+            description: file.description.trim().to_owned(),
+            redactor: substitution.redactor,
+            input: input?,
+            output,
+            read_only: file.read_only,
+            idempotent: file.idempotent,
+            agent_tool: file.agent_tool.unwrap_or(true),
+            allow,
+            timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
+            result,
+            runner: http.or(sql).or(command)?,
+        })
+    }
+}
+
+/// A name that every provider takes for a tool.
+fn check_name(name: &str) -> Result<(), Flaw> {
+    if name == CALL_AGENT {
+        return Err(flaw(format!("`{name}` is a built-in tool"), "Rename the file."));
+    }
+    let fits = name.len() <= 64
+        && name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+    let remedy =
+        "Rename the file, with up to 64 of A-Z, a-z, 0-9, - and _, and start with a letter.";
+    fits.then_some(()).ok_or_else(|| flaw(format!("`{name}` cannot be an action's name"), remedy))
+}

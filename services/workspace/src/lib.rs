@@ -1,0 +1,111 @@
+//! Reads a workspace folder into checked values, or says all that is wrong with it.
+
+mod access;
+mod action;
+mod app;
+mod config;
+mod document;
+mod env;
+mod expression;
+mod files;
+mod limits;
+mod model;
+mod problem;
+mod schema;
+mod script;
+mod shape;
+mod template;
+
+use std::{collections::BTreeMap, path::Path, sync::Arc};
+
+use dispatchd_domain::{AppName, Code, Result};
+
+pub use access::{Allow, People};
+pub use action::{Action, Body, CommandRunner, HttpRunner, Runner, Source, SqlRunner, Statement};
+pub use app::{App, Migration};
+pub use env::Env;
+pub use expression::Expression;
+pub use files::Stamps;
+pub use limits::Limits;
+pub use model::{Model, ModelChoice, Price, Provider, Remote};
+pub use problem::{Problem, Severity};
+pub use schema::{Kind, Schema, fields_from_text};
+pub use script::{Rule, Script};
+pub use shape::FileKind;
+pub use template::{JsonTemplate, Template};
+
+use crate::{files::Files, problem::Problems};
+
+/// The tool through which one app hands work to another.
+pub const CALL_AGENT: &str = "call-agent";
+
+#[derive(Debug)]
+pub struct Workspace {
+    pub name: String,
+    /// A digest of every file that was read.
+    pub revision: String,
+    /// The root `AGENTS.md`: rules for every agent.
+    pub instructions: String,
+    pub models: BTreeMap<String, Model>,
+    pub people: People,
+    pub limits: Limits,
+    pub apps: BTreeMap<AppName, Arc<App>>,
+}
+
+pub struct Loaded {
+    /// `None` if any problem is an error.
+    pub workspace: Option<Workspace>,
+    pub problems: Vec<Problem>,
+    pub stamps: Stamps,
+}
+
+/// What reading any one file needs.
+struct Loader<'a> {
+    files: Files,
+    env: &'a Env,
+    problems: Problems,
+}
+
+impl Workspace {
+    /// Reads the folder. `model` replaces the model named `default`.
+    pub fn load(root: &Path, env: &Env, model: Option<&ModelChoice>) -> Loaded {
+        let mut loader = Loader { files: Files::at(root), env, problems: Problems::default() };
+        let workspace = loader.workspace(model);
+        let problems = loader.problems.sorted();
+        let sound = problems.iter().all(|problem| problem.severity == Severity::Warning);
+        Loaded { workspace: workspace.filter(|_| sound), problems, stamps: loader.files.stamps() }
+    }
+
+    pub fn app(&self, name: &str) -> Result<&Arc<App>> {
+        self.apps.get(name).ok_or_else(|| {
+            let apps: Vec<_> = self.apps.keys().map(AppName::as_str).collect();
+            Code::NotFound.because(format!(
+                "There is no app named {name:?}. The apps are: {}.",
+                apps.join(", ")
+            ))
+        })
+    }
+}
+
+impl Loader<'_> {
+    fn workspace(&mut self, model: Option<&ModelChoice>) -> Option<Workspace> {
+        let top = self.list("");
+        let file = self.config_file(&top)?;
+        let config = self.config(&file, model);
+        self.warn_of_unread(&top, &["skills", "instructions", "context", "connections"]);
+        let instructions =
+            top.find("AGENTS.md").and_then(|entry| self.read(&entry.path)).unwrap_or_default();
+        let apps = self.apps(&top, config.as_ref());
+        let config = config?;
+        let models = self.models(config.models, &apps);
+        Some(Workspace {
+            name: config.name,
+            revision: self.files.revision(),
+            instructions: instructions.trim().to_owned(),
+            models,
+            people: config.people,
+            limits: config.limits,
+            apps,
+        })
+    }
+}

@@ -1,0 +1,125 @@
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::{
+    document::Document,
+    problem::{Flaw, flaw},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    pub request_bytes: usize,
+    pub file_bytes: usize,
+    pub tool_result_bytes: usize,
+    pub model_calls_per_turn: u32,
+    pub queued_messages: u32,
+    pub working_turns: u32,
+    pub app_hops: u32,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            request_bytes: 16 << 20,
+            file_bytes: 1 << 20,
+            tool_result_bytes: 50_000,
+            model_calls_per_turn: 50,
+            queued_messages: 100,
+            working_turns: 10_000,
+            app_hops: 3,
+        }
+    }
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(deny_unknown_fields)]
+pub(crate) struct LimitsFile {
+    /// The size of a request, or of an action's reply, such as `16 MiB`.
+    request_bytes: Option<Quantity>,
+    /// The size of a workspace file, such as `1 MiB`.
+    file_bytes: Option<Quantity>,
+    /// How much of a tool's result the model is shown, such as `50 KB`.
+    tool_result_bytes: Option<Quantity>,
+    /// The number of model calls for one message.
+    #[schemars(range(min = 1, max = 10_000))]
+    model_calls_per_turn: Option<u32>,
+    /// The number of messages that may wait in one conversation.
+    #[schemars(range(max = 1_000_000))]
+    queued_messages: Option<u32>,
+    /// The number of turns that one node works on at once. Read at start.
+    #[schemars(range(min = 1, max = 10_000_000))]
+    working_turns: Option<u32>,
+    /// How many times a request may be passed from app to app.
+    #[schemars(range(max = 16))]
+    app_hops: Option<u32>,
+}
+
+impl LimitsFile {
+    pub(crate) fn resolve(self, document: &mut Document<'_>) -> Limits {
+        let default = Limits::default();
+        let mut size = |key: &str, given: Option<Quantity>| {
+            document.check(&format!("/limits/{key}"), given?.bytes())
+        };
+        Limits {
+            request_bytes: size("requestBytes", self.request_bytes)
+                .unwrap_or(default.request_bytes),
+            file_bytes: size("fileBytes", self.file_bytes).unwrap_or(default.file_bytes),
+            tool_result_bytes: size("toolResultBytes", self.tool_result_bytes)
+                .unwrap_or(default.tool_result_bytes),
+            model_calls_per_turn: self.model_calls_per_turn.unwrap_or(default.model_calls_per_turn),
+            queued_messages: self.queued_messages.unwrap_or(default.queued_messages),
+            working_turns: self.working_turns.unwrap_or(default.working_turns),
+            app_hops: self.app_hops.unwrap_or(default.app_hops),
+        }
+    }
+}
+
+/// A bare number of bytes or seconds, or a number with its unit.
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub(crate) enum Quantity {
+    Bare(f64),
+    Text(String),
+}
+
+impl Quantity {
+    fn text(&self) -> String {
+        match self {
+            Self::Bare(number) => number.to_string(),
+            Self::Text(text) => text.trim().to_owned(),
+        }
+    }
+
+    fn bytes(&self) -> Result<usize, Flaw> {
+        let text = self.text();
+        let bytes =
+            text.parse::<ByteSize>().ok().and_then(|size| usize::try_from(size.as_u64()).ok());
+        bytes.filter(|bytes| (1..=256 << 20).contains(bytes)).ok_or_else(|| {
+            flaw(
+                format!("`{text}` is not a size from 1 byte to 256 MiB"),
+                "Write it like 50 KB or 16 MiB.",
+            )
+        })
+    }
+
+    pub(crate) fn duration(&self) -> Result<Duration, Flaw> {
+        const WEEK: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+        let text = self.text();
+        let duration = match text.parse() {
+            Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+            Err(_) => humantime::parse_duration(&text).ok(),
+        };
+        duration.filter(|duration| (Duration::from_millis(1)..=WEEK).contains(duration)).ok_or_else(
+            || {
+                flaw(
+                    format!("`{text}` is not a time from 1 ms to 7 days"),
+                    "Write it like 500ms, 30s or 5m.",
+                )
+            },
+        )
+    }
+}
