@@ -43,7 +43,7 @@ rules:
     say: Which order? Try "Show the invoice of order 1042" or "Refund $5 of order 1042".
 
   - app: catalog
-    when: (?<words>\w+?)s?(?: cost| in stock)?\W*$
+    when: '(?<words>\w+?)s?(?: cost| in stock)?\W*$'
     calls: [{ tool: search-products, input: { words: "${match.words}" } }]
     say: The ${result.products.0.name} costs ${result.products.0.price}, and ${result.products.0.stock} are in stock.
     otherwise: We sell nothing like "${match.words}".

@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{
+    data_folder::new_token,
     node::{self, Blueprint, Node},
     settings::{Settings, base_url},
 };
@@ -43,26 +44,25 @@ impl Client {
             let workspace =
                 (!settings.data.exists()).then(|| settings.require_workspace()).transpose()?;
             match node::locate(settings).await? {
-                Err(server) => (Http::local()?, server.url, Some(server.token), None),
+                Err(url) => (Http::local()?, url, Some(settings.data.local_token()?), None),
                 Ok(location) => {
                     let (workspace, _) =
                         workspace.map_or_else(|| settings.require_workspace(), Ok)?;
+                    let token = Some(new_token());
                     let node = Node::start(Blueprint {
                         workspace,
                         location,
                         bus: Bus::in_process(),
                         reach: Reach::OwnTree(OnceLock::new()),
                         listener: node::bind(SocketAddr::from((Ipv4Addr::LOCALHOST, 0)))?,
-                        credentials: Credentials::default(),
+                        credentials: Credentials {
+                            local_token: token.clone(),
+                            ..Credentials::default()
+                        },
                         public_url: None,
                     });
                     let node = node.await?;
-                    (
-                        Http::local()?,
-                        node.local.url.clone(),
-                        Some(node.local.token.clone()),
-                        Some(node),
-                    )
+                    (Http::local()?, node.url.clone(), token, Some(node))
                 }
             }
         };

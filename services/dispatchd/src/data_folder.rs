@@ -1,4 +1,4 @@
-//! The data folder's files besides the databases: the owner's token, and where its server listens.
+//! The data folder's files besides the databases: its tokens, and where its server listens.
 
 use std::{
     fs::{self, File},
@@ -11,28 +11,22 @@ use std::{
 use dispatchd_domain::{Code, Error, Result};
 use dispatchd_store::FolderLock;
 use rand::distr::{Alphanumeric, SampleString};
-use serde::{Deserialize, Serialize};
 
 use crate::output;
 
-const SERVER_FILE: &str = "server.json";
+const SERVER_FILE: &str = "server-url";
 const ADMIN_TOKEN_FILE: &str = "admin-token";
+const LOCAL_TOKEN_FILE: &str = "local-token";
 const LOCK_POLL: Duration = Duration::from_millis(50);
 const SAY_WAITING_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(crate) struct DataFolder(PathBuf);
 
-/// How the command line reaches a server on this machine.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct LocalServer {
-    pub(crate) url: String,
-    pub(crate) token: String,
-}
-
 pub(crate) enum Holder {
     Us(FolderLock),
-    Server(LocalServer),
+    /// A server, by its URL.
+    Server(String),
 }
 
 pub(crate) fn new_token() -> String {
@@ -62,12 +56,10 @@ impl DataFolder {
                     .map_err(|error| unusable(&server_file, &error))?;
                 return Ok(Holder::Us(lock));
             }
-            if let Some(text) =
-                absent_ok(fs::read(&server_file)).map_err(|error| unusable(&server_file, &error))?
+            if let Some(url) = absent_ok(fs::read_to_string(&server_file))
+                .map_err(|error| unusable(&server_file, &error))?
             {
-                return serde_json::from_slice(&text)
-                    .map(Holder::Server)
-                    .map_err(|error| unusable(&server_file, &error.into()));
+                return Ok(Holder::Server(url));
             }
             if !said && began.elapsed() > SAY_WAITING_AFTER {
                 output::progress(format_args!(
@@ -80,15 +72,24 @@ impl DataFolder {
         }
     }
 
-    pub(crate) fn advertise(&self, server: &LocalServer) -> Result<()> {
+    pub(crate) fn advertise(&self, url: &str) -> Result<()> {
         let path = self.0.join(SERVER_FILE);
-        let json = serde_json::to_vec(server).map_err(io::Error::from);
-        json.and_then(|json| write_private(&path, &json)).map_err(|error| unusable(&path, &error))
+        write_private(&path, url.as_bytes()).map_err(|error| unusable(&path, &error))
     }
 
-    /// The owner's token, made on first use.
+    /// The owner's token for HTTP, where the environment gives none.
     pub(crate) fn admin_token(&self) -> Result<String> {
-        let path = self.admin_token_path();
+        self.token(ADMIN_TOKEN_FILE)
+    }
+
+    /// The command line's token. It outlasts a restart, so that a waiting command can reconnect.
+    pub(crate) fn local_token(&self) -> Result<String> {
+        self.token(LOCAL_TOKEN_FILE)
+    }
+
+    /// Made on first use.
+    fn token(&self, file: &str) -> Result<String> {
+        let path = self.0.join(file);
         let stored =
             absent_ok(fs::read_to_string(&path)).map_err(|error| unusable(&path, &error))?;
         if let Some(token) = stored.as_deref().map(str::trim).filter(|token| !token.is_empty()) {

@@ -16,14 +16,12 @@ use dispatchd_net::Http;
 use dispatchd_store::{Location, Store};
 use dispatchd_workspace::Workspace;
 
-use crate::{
-    data_folder::{Holder, LocalServer, new_token},
-    settings::Settings,
-};
+use crate::{data_folder::Holder, settings::Settings};
 
 pub(crate) struct Node {
     pub(crate) agents: Arc<Agents>,
-    pub(crate) local: LocalServer,
+    /// Its address, as this machine reaches it.
+    pub(crate) url: String,
     server: ServerHandle,
 }
 
@@ -43,14 +41,8 @@ impl Node {
             blueprint;
         let cannot_serve =
             |error| Code::Internal.because(format!("HTTP cannot be served: {error}"));
-        let local = LocalServer {
-            url: local_url(listener.local_addr().map_err(cannot_serve)?),
-            token: new_token(),
-        };
-        let authenticator = Authenticator::new(&Credentials {
-            local_token: Some(local.token.clone()),
-            ..credentials
-        })?;
+        let url = local_url(listener.local_addr().map_err(cannot_serve)?);
+        let authenticator = Authenticator::new(&credentials)?;
 
         let agents =
             Agents::start(Store::open(location).await?, bus, Http::new()?, workspace, reach)
@@ -64,7 +56,7 @@ impl Node {
                 tracing::error!(%error, "the HTTP server has stopped");
             }
         });
-        Ok(Self { agents, local, server: handle })
+        Ok(Self { agents, url, server: handle })
     }
 
     /// Answers the requests in hand, and then gives working turns `patience` to end.
@@ -74,14 +66,14 @@ impl Node {
     }
 }
 
-/// Where the store is, or else the server that has it open.
-pub(crate) async fn locate(settings: &Settings) -> Result<Result<Location, LocalServer>> {
+/// Where the store is, or else the URL of the server that has it open.
+pub(crate) async fn locate(settings: &Settings) -> Result<Result<Location, String>> {
     if let Some(url) = settings.database_url() {
         return Ok(Ok(Location::Postgres(url.to_owned())));
     }
     Ok(match settings.data.take().await? {
         Holder::Us(lock) => Ok(Location::Embedded(lock)),
-        Holder::Server(server) => Err(server),
+        Holder::Server(url) => Err(url),
     })
 }
 

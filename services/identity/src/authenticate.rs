@@ -10,7 +10,7 @@ use subtle::ConstantTimeEq;
 #[derive(Default)]
 pub struct Credentials {
     pub admin_token: Option<String>,
-    /// Made at each start, and given to the command line through the data folder.
+    /// For the command line, which finds it in the data folder.
     pub local_token: Option<String>,
     pub access_tokens: Vec<String>,
     pub a2a_secret: Option<String>,

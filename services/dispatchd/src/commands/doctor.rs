@@ -93,9 +93,8 @@ async fn server(settings: &Settings) -> Result<String> {
 async fn database(settings: &Settings) -> Result<String> {
     match node::locate(settings).await? {
         Ok(location) => Store::probe(&location).await,
-        Err(local) => Ok(format!(
-            "in use by the server at {}; {}",
-            local.url,
+        Err(url) => Ok(format!(
+            "in use by the server at {url}; {}",
             server(&Settings { model: None, ..settings.clone() }).await?
         )),
     }

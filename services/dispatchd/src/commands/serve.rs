@@ -1,9 +1,12 @@
-use std::{convert::Infallible, time::Duration};
+use std::{
+    convert::Infallible,
+    time::{Duration, Instant},
+};
 
 use dispatchd_agents::Reach;
 use dispatchd_domain::{Code, Result};
 use dispatchd_identity::Credentials;
-use dispatchd_store::Location;
+use dispatchd_store::{Location, Store};
 use dispatchd_workspace::{Loaded, Model, Stamps};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
@@ -29,10 +32,9 @@ pub(super) async fn run(settings: &Settings, serve: Serve) -> Result<()> {
         return Err(Code::InvalidInput.because(cause));
     }
     let (workspace, stamps) = settings.require_workspace()?;
-    let location = node::locate(settings).await?.map_err(|server| {
+    let location = node::locate(settings).await?.map_err(|url| {
         Code::Misconfigured.because(format!(
-            "The server at {} is using this data folder. Stop it, or pass another --data-dir.",
-            server.url
+            "The server at {url} is using this data folder. Stop it, or pass another --data-dir."
         ))
     })?;
     let embedded = matches!(location, Location::Embedded(_));
@@ -44,6 +46,9 @@ pub(super) async fn run(settings: &Settings, serve: Serve) -> Result<()> {
         );
     }
 
+    patiently(async || Store::probe(&location).await).await?;
+    let bus = patiently(async || node::connect_bus(settings, &workspace.name).await).await?;
+
     let listen_for = |kind| {
         signal(kind)
             .map_err(|error| Code::Internal.because(format!("Signals cannot be caught: {error}")))
@@ -52,7 +57,7 @@ pub(super) async fn run(settings: &Settings, serve: Serve) -> Result<()> {
         (listen_for(SignalKind::interrupt())?, listen_for(SignalKind::terminate())?);
     let node = Node::start(Blueprint {
         listener: node::bind(serve.listen)?,
-        bus: node::connect_bus(settings, &workspace.name).await?,
+        bus,
         public_url: settings.public_url()?,
         reach: Reach::Everything,
         workspace,
@@ -61,9 +66,9 @@ pub(super) async fn run(settings: &Settings, serve: Serve) -> Result<()> {
     });
     let node = node.await?;
     if embedded {
-        settings.data.advertise(&node.local)?;
+        settings.data.advertise(&node.url)?;
     }
-    let url = &node.local.url;
+    let url = &node.url;
     output::result(if settings.json {
         json!({ "url": url }).to_string()
     } else {
@@ -82,8 +87,24 @@ pub(super) async fn run(settings: &Settings, serve: Serve) -> Result<()> {
     }
 }
 
+/// Servers that were started together with us may need a moment.
+async fn patiently<T>(connect: impl AsyncFn() -> Result<T>) -> Result<T> {
+    let (began, mut pause) = (Instant::now(), Duration::from_millis(100));
+    loop {
+        match connect().await {
+            Err(error) if error.code.is_transient() && began.elapsed() + pause < PATIENCE => {
+                tracing::warn!(%error, "trying again")
+            }
+            connected => return connected,
+        }
+        tokio::time::sleep(pause).await;
+        pause *= 2;
+    }
+}
+
 fn credentials(settings: &Settings, embedded: bool, allow_anonymous: bool) -> Result<Credentials> {
     let mut credentials = Credentials { allow_anonymous, ..settings.credentials() };
+    credentials.local_token = embedded.then(|| settings.data.local_token()).transpose()?;
     if embedded && credentials.admin_token.is_none() {
         credentials.admin_token = Some(settings.data.admin_token()?);
         tracing::info!(

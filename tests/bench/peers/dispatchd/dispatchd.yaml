@@ -1,0 +1,5 @@
+models:
+  default:
+    provider: openai-compatible
+    model: mock
+    baseUrl: ${env.MOCK_URL}/v1

@@ -1,0 +1,110 @@
+//! The docs say what the program does.
+
+use std::{fs, path::Path};
+
+use dispatchd_domain::Code;
+use regex::Regex;
+
+use crate::support::*;
+
+fn page(path: &str) -> String {
+    fs::read_to_string(repository().join(path)).unwrap()
+}
+
+/// Follows a page from top to bottom. A block with `title="PATH"` is written to that file. In a
+/// `console` block each `$` line is run, and each line after it must be in what it prints.
+async fn follow(path: &str, setup: &str) -> usize {
+    let mut site = Site::empty();
+    site.env.retain(|name, _| name == "PATH");
+    site.set(
+        "PATH",
+        &format!("{}:{}", Path::new(PROGRAM).parent().unwrap().display(), setting("PATH")),
+    );
+    let text = format!("```console\n$ {setup}\n```\n{}", page(path));
+    let (mut folder, mut server, mut commands) = (site.path(""), None::<Server>, 0);
+
+    for block in Regex::new(r#"(?ms)^```(\w+)(?: title="([^"]+)")?\n(.*?)^```"#)
+        .unwrap()
+        .captures_iter(&text)
+    {
+        if let Some(file) = block.get(2) {
+            site.write(folder.join(file.as_str()).to_str().unwrap(), &block[3]);
+        }
+        for step in format!("\n{}", block[3].replace("\\\n", ""))
+            .split("\n$ ")
+            .skip(1)
+            .filter(|_| &block[1] == "console")
+        {
+            // A command goes on to the next line inside single quotes.
+            let ends = step
+                .match_indices('\n')
+                .map(|(at, _)| at)
+                .find(|at| step[..*at].matches('\'').count().is_multiple_of(2));
+            let (line, expected) = step.split_at(ends.unwrap_or(step.len()));
+            let address = server
+                .as_ref()
+                .map_or("127.0.0.1:0", |server| server.url.trim_start_matches("http://"));
+            let line = line.replace("cargo run --", "dispatchd").replace("127.0.0.1:8080", address);
+            if let Some(path) = line.strip_prefix("cd ") {
+                folder.push(path);
+            } else if let Some((name, value)) =
+                line.strip_prefix("export ").and_then(|rest| rest.split_once('='))
+            {
+                site.set(name, value);
+            } else if let Some(serve) = line.strip_suffix(" &") {
+                let mut shell =
+                    site.program("sh", &["-c", &format!("exec {serve} --listen 127.0.0.1:0")]);
+                shell.current_dir(&folder);
+                server = Some(site.start(shell).await);
+            } else {
+                let ran = Ran::from(
+                    site.program("sh", &["-c", &line]).current_dir(&folder).output().await.unwrap(),
+                );
+                assert_eq!(ran.code != Some(0), expected.contains("error: "), "{line}: {ran:?}");
+                let printed = ran.stderr + &ran.stdout;
+                expected
+                    .lines()
+                    .flat_map(|line| line.split('…'))
+                    .for_each(|piece| assert_says!(printed, piece));
+                commands += 1;
+            }
+        }
+    }
+    commands
+}
+
+#[tokio::test]
+async fn the_examples_in_the_docs_run() {
+    let shop = "dispatchd init --template shop";
+    let pages = [
+        ("README.md", "dispatchd init examples/shop --template shop"),
+        ("examples/shop/README.md", shop),
+        ("docs/getting-started.md", "true"),
+        ("docs/workspace.md", "true"),
+        ("docs/actions.md", shop),
+        ("docs/models.md", shop),
+        ("docs/http.md", shop),
+    ];
+    for (path, setup) in pages {
+        assert!(follow(path, setup).await > 1, "{path} has no example");
+    }
+}
+
+#[test]
+fn every_error_code_is_explained() {
+    let page = page("docs/errors.md");
+    Code::ALL.iter().for_each(|code| assert_says!(page, format!("| `{}` |", code.as_str())));
+}
+
+#[test]
+fn every_test_that_the_architecture_names_exists() {
+    let page = page("docs/architecture.md");
+    let named: Vec<_> =
+        Regex::new(r"`(\w+)::(\w+_\w+_\w+)`").unwrap().captures_iter(&page).collect();
+    assert!(named.len() > 10);
+    for test in named {
+        let file =
+            if &test[1] == "properties" { "services/turn/tests" } else { "tests/integration" };
+        assert_says!(self::page(&format!("{file}/{}.rs", &test[1])), format!("fn {}(", &test[2]));
+    }
+}

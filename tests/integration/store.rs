@@ -1,0 +1,293 @@
+//! The store's contract, which both engines keep.
+
+use std::sync::Arc;
+
+use dispatchd_domain::{
+    AppName, CallId, Code, ContextId, Entry, MessageId, Notice, Outcome, Part, Principal, Proof,
+    Reply, Request, TaskState, Usage,
+};
+use dispatchd_store::{
+    Accepted, Cause, Claim, FolderLock, Location, Step, Stepped, Store, Sweep, TaskFilter,
+};
+use futures::future::join_all;
+
+use crate::support::*;
+
+on_both_engines!(
+    a_repeated_message_gives_the_first_task,
+    only_the_current_epoch_appends,
+    a_step_sent_twice_is_committed_once,
+    a_release_never_misses_a_notice,
+    the_queue_of_a_conversation_has_a_bound,
+    one_bad_write_fails_alone,
+    a_child_answers_into_its_parents_inbox,
+    a_canceled_task_gets_no_children_and_stays_canceled,
+    a_newer_format_is_left_alone_and_a_newer_schema_opens,
+    pages_hold_each_task_once,
+);
+
+async fn open(site: &Site) -> Store {
+    let embedded =
+        || Location::Embedded(FolderLock::try_take(&site.path(".dispatchd")).unwrap().unwrap());
+    Store::open(site.env.get("DATABASE_URL").cloned().map_or_else(embedded, Location::Postgres))
+        .await
+        .unwrap()
+}
+
+async fn store(engine: Engine) -> (Site, Store) {
+    let site = Site::on(engine).await;
+    let store = open(&site).await;
+    (site, store)
+}
+
+fn request(context: &str) -> Arc<Request> {
+    let (principal, parts) = (Principal::owner(Proof::Local), vec![Part::Text("a\0b".into())]);
+    Arc::new(Request::new(
+        AppName::dispatch(),
+        principal,
+        MessageId::generate(),
+        context.parse().unwrap(),
+        parts,
+    ))
+}
+
+async fn claimed(store: &Store, request: &Arc<Request>) -> Claim {
+    store.task_accept(request.clone(), 100, true).await.unwrap().claim.unwrap()
+}
+
+/// The first step of a conversation.
+fn step(request: &Arc<Request>, more: Vec<Entry>, release: bool) -> Arc<Step> {
+    Arc::new(Step {
+        position: 0,
+        entries: [vec![Entry::Asked(request.clone())], more].concat(),
+        notices: 1..=1,
+        release,
+    })
+}
+
+fn ended(request: &Request, answer: &str) -> Entry {
+    let outcome = Outcome::Completed(answer.into());
+    Entry::Ended {
+        task: request.task.clone(),
+        reply_to: request.reply_to().cloned(),
+        outcome,
+        usage: Usage::default(),
+    }
+}
+
+fn delegation(parent: &Request, claim: &Claim) -> (Arc<Request>, Entry) {
+    let call = CallId { conversation: claim.conversation().clone(), position: 1, index: 0 };
+    let child = Arc::new(parent.delegate(
+        call,
+        "shop".parse().unwrap(),
+        ContextId::generate(),
+        "go".into(),
+    ));
+    (child.clone(), Entry::CallDelegated { index: 0, request: child })
+}
+
+async fn a_repeated_message_gives_the_first_task(engine: Engine) {
+    let (site, store) = store(engine).await;
+    let first = request("c");
+    let copies = (0..20).map(|n| {
+        Arc::new(Request { message: first.message.clone(), ..(*request(&format!("c{n}"))).clone() })
+    });
+    let accepted: Vec<Accepted> = join_all(copies.map(|copy| store.task_accept(copy, 100, true)))
+        .await
+        .into_iter()
+        .map(Result::unwrap)
+        .collect();
+    assert!(accepted.iter().all(|one| one.found.task == accepted[0].found.task));
+    assert_eq!(accepted.iter().filter(|one| one.claim.is_some()).count(), 1);
+    assert_eq!(
+        (site.count("task").await, site.count("conversation").await, site.count("inbox").await),
+        (1, 1, 1)
+    );
+}
+
+async fn only_the_current_epoch_appends(engine: Engine) {
+    let (_site, store) = store(engine).await;
+    let request = request("c");
+    let stale = claimed(&store, &request).await;
+    assert!(store.conversation_claim(stale.conversation().clone()).await.unwrap().is_none());
+    let seen = store.conversations_owned().await.unwrap().remove(0);
+    let current = store.conversation_take_over(seen.clone()).await.unwrap().unwrap();
+    assert!(store.conversation_take_over(seen).await.unwrap().is_none());
+    assert_eq!((current.epoch(), current.takeovers()), (stale.epoch() + 1, 1));
+
+    let stepped = store
+        .step_commit(&stale, &step(&request, vec![ended(&request, "stale")], true))
+        .await
+        .unwrap();
+    assert!(matches!(stepped, Stepped::Fenced));
+    let loaded = store.conversation_load(&current).await.unwrap();
+    assert_eq!((loaded.journal, loaded.inbox), (vec![], vec![Notice::Asked(request)]));
+}
+
+async fn a_step_sent_twice_is_committed_once(engine: Engine) {
+    let (site, store) = store(engine).await;
+    for release in [false, true] {
+        let request = request(&release.to_string());
+        let claim = claimed(&store, &request).await;
+        let step = step(&request, vec![Entry::Replied(Arc::new(Reply::default())); 19], release);
+        for _ in 0..2 {
+            let stepped = store.step_commit(&claim, &step).await.unwrap();
+            assert!(matches!(
+                (stepped, release),
+                (Stepped::Released(_), true) | (Stepped::Held { .. }, false)
+            ));
+        }
+    }
+    assert_eq!(site.count("journal WHERE position < 20").await, 40);
+}
+
+async fn a_release_never_misses_a_notice(engine: Engine) {
+    let (_site, store) = store(engine).await;
+    for round in 0..40 {
+        let (first, second) = (request(&round.to_string()), request(&round.to_string()));
+        let claim = claimed(&store, &first).await;
+        let step = step(&first, vec![ended(&first, "done")], true);
+        let (release, accept) =
+            (store.step_commit(&claim, &step), store.task_accept(second.clone(), 100, true));
+        let (stepped, accepted) = if round % 2 == 0 {
+            tokio::join!(biased; release, accept)
+        } else {
+            let (accepted, stepped) = tokio::join!(biased; accept, release);
+            (stepped, accepted)
+        };
+        let owner = match (stepped.unwrap(), accepted.unwrap().claim) {
+            (Stepped::Held { inbox_written: 2, .. }, None) => claim,
+            (Stepped::Released(_), Some(claim)) => claim,
+            neither => panic!("the second message has no owner, or two: {neither:?}"),
+        };
+        assert_eq!(store.inbox_read(&owner, 0).await.unwrap(), [(2, Notice::Asked(second))]);
+    }
+}
+
+async fn the_queue_of_a_conversation_has_a_bound(engine: Engine) {
+    let (site, store) = store(engine).await;
+    let results = join_all((0..10).map(|_| store.task_accept(request("c"), 2, false))).await;
+    assert_eq!(
+        results
+            .iter()
+            .filter(|result| result.as_ref().is_err_and(|error| error.code == Code::QueueFull))
+            .count(),
+        7
+    );
+    assert_eq!((site.count("task").await, site.count("inbox").await), (3, 3));
+}
+
+async fn one_bad_write_fails_alone(engine: Engine) {
+    let (site, store) = store(engine).await;
+    let taken = request("first");
+    claimed(&store, &taken).await;
+    let mut requests: Vec<_> = (0..20).map(|n| request(&n.to_string())).collect();
+    Arc::make_mut(&mut requests[10]).task = taken.task.clone();
+    let results =
+        join_all(requests.into_iter().map(|request| store.task_accept(request, 100, false))).await;
+    let failed: Vec<_> = results
+        .iter()
+        .enumerate()
+        .filter_map(|(n, result)| Some((n, result.as_ref().err()?.code)))
+        .collect();
+    assert_eq!(failed, [(10, Code::Internal)]);
+    assert_eq!(site.count("conversation").await, 20);
+}
+
+async fn a_child_answers_into_its_parents_inbox(engine: Engine) {
+    let (_site, store) = store(engine).await;
+    let request = request("c");
+    let parent = claimed(&store, &request).await;
+    let (child, entry) = delegation(&request, &parent);
+    let Stepped::Released(mut sent) =
+        store.step_commit(&parent, &step(&request, vec![entry], true)).await.unwrap()
+    else {
+        panic!()
+    };
+    let claim = store.conversation_claim(sent.wakes.remove(0).conversation).await.unwrap().unwrap();
+    assert_eq!(claim.root(), parent.conversation());
+
+    let Stepped::Released(sent) =
+        store.step_commit(&claim, &step(&child, vec![ended(&child, "a\0b")], true)).await.unwrap()
+    else {
+        panic!()
+    };
+    assert!(
+        matches!(&sent.wakes[..], [wake] if wake.owner.is_none() && matches!(wake.cause, Cause::Answered(_)))
+    );
+    let parent = store.conversation_claim(parent.conversation().clone()).await.unwrap().unwrap();
+    let (call, outcome) = (child.reply_to().unwrap().clone(), Outcome::Completed("a\0b".into()));
+    assert_eq!(
+        store.conversation_load(&parent).await.unwrap().inbox,
+        [Notice::Answered { call, outcome, usage: Usage::default() }]
+    );
+}
+
+async fn a_canceled_task_gets_no_children_and_stays_canceled(engine: Engine) {
+    let (site, store) = store(engine).await;
+    let request = request("c");
+    let Accepted { found, claim, .. } =
+        store.task_accept(request.clone(), 100, true).await.unwrap();
+    assert!(store.task_cancel(found.clone()).await.unwrap().is_some());
+    assert!(store.task_cancel(found).await.unwrap().is_none());
+
+    let claim = claim.unwrap();
+    let late =
+        step(&request, vec![delegation(&request, &claim).1, ended(&request, "too late")], true);
+    let stepped = store.step_commit(&claim, &late).await.unwrap();
+    assert!(
+        matches!(stepped, Stepped::Held { inbox_written: 2, aftermath } if aftermath.wakes.is_empty() && aftermath.endings.is_empty())
+    );
+    assert_eq!(
+        (site.count("task").await, site.count("task WHERE state = 'canceled'").await),
+        (1, 1)
+    );
+}
+
+async fn a_newer_format_is_left_alone_and_a_newer_schema_opens(engine: Engine) {
+    let (site, store) = store(engine).await;
+    let conversation =
+        store.task_accept(request("new"), 100, false).await.unwrap().found.conversation;
+    let old = store.task_accept(request("old"), 100, false).await.unwrap().found.conversation;
+    drop(store);
+    let from_the_future = "UPDATE conversation SET wake_at = 0; UPDATE conversation SET format = 99 WHERE context_id = 'new';
+        INSERT INTO _sqlx_migrations (version, description, success, checksum, execution_time)
+        SELECT 99, description, success, checksum, 0 FROM _sqlx_migrations";
+    sqlx::raw_sql(from_the_future).execute(&mut site.database().await).await.unwrap();
+
+    let store = open(&site).await;
+    assert!(store.conversation_claim(conversation).await.unwrap().is_none());
+    let due = store
+        .conversations_due(Sweep { apps: &[AppName::dispatch()], root: None, limit: 10 })
+        .await
+        .unwrap();
+    assert_eq!(Vec::from_iter(due.into_iter().map(|due| due.conversation)), [old]);
+}
+
+async fn pages_hold_each_task_once(engine: Engine) {
+    let (_site, store) = store(engine).await;
+    let requests: Vec<_> = (0..25).map(|n| request(["even", "odd"][n % 2])).collect();
+    join_all(requests.iter().map(|request| store.task_accept(request.clone(), 100, false))).await;
+    let Request { principal, app, .. } = &*requests[0];
+
+    let (mut filter, mut listed) =
+        (TaskFilter { page_size: 4, ..TaskFilter::default() }, Vec::new());
+    loop {
+        let page = store.task_list(principal, app, &filter).await.unwrap();
+        assert_eq!(page.total, 25);
+        listed.extend(page.tasks.iter().map(|task| (task.updated_at, task.id().clone())));
+        let Some(next) = page.next else { break };
+        filter.after = Some(next);
+    }
+    assert!(listed.len() == 25 && listed.is_sorted_by(|newer, older| newer > older));
+
+    let total = async |filter| store.task_list(principal, app, &filter).await.unwrap().total;
+    assert_eq!(
+        total(TaskFilter { context: Some("odd".parse().unwrap()), ..TaskFilter::default() }).await,
+        12
+    );
+    assert_eq!(
+        total(TaskFilter { state: Some(TaskState::Failed), ..TaskFilter::default() }).await,
+        0
+    );
+}

@@ -1,0 +1,61 @@
+mod client;
+pub(crate) mod fake;
+mod site;
+
+use std::{
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+pub(crate) use client::*;
+pub(crate) use fake::{Act, Fake};
+pub(crate) use site::*;
+
+/// Makes two tests of an `async fn(Engine)`.
+macro_rules! on_both_engines {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            #[tokio::test]
+            async fn embedded() {
+                super::$test($crate::support::Engine::Embedded).await;
+            }
+
+            #[tokio::test]
+            #[ignore = "needs Postgres and NATS: use tests/run"]
+            async fn cluster() {
+                super::$test($crate::support::Engine::Cluster).await;
+            }
+        }
+    )*};
+}
+
+/// Asserts that a text, or a JSON value's text, holds each of the phrases.
+macro_rules! assert_says {
+    ($text:expr, $($phrase:expr),+ $(,)?) => {{
+        let text = $text.to_string();
+        $(let phrase = $phrase.to_string();
+        assert!(text.contains(&phrase), "expected {phrase:?} in:\n{text}");)+
+    }};
+}
+
+pub(crate) fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
+}
+
+#[expect(clippy::disallowed_methods, reason = "the tests' one look at their environment")]
+pub(crate) fn setting(name: &str) -> String {
+    std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set: use tests/run"))
+}
+
+/// Waits for a condition. The limit only ends a test that would hang.
+pub(crate) async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let began = Instant::now();
+    while !holds().await {
+        assert!(began.elapsed() < Duration::from_secs(90), "gave up waiting until {what}");
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
+
+pub(crate) fn unique() -> String {
+    format!("t{:016x}", rand::random::<u64>())
+}

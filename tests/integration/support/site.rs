@@ -1,0 +1,271 @@
+//! A workspace with its storage, and the built program running on it.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::PathBuf,
+    process::{ExitStatus, Stdio},
+};
+
+use rustix::process::{Pid, Signal, kill_process};
+use sqlx::{AnyConnection, AssertSqlSafe, Connection};
+use tempfile::TempDir;
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    process::{Child, Command},
+};
+
+use super::{Client, Fake, setting, unique, until};
+
+pub(crate) const PROGRAM: &str = env!("CARGO_BIN_EXE_dispatchd");
+pub(crate) const ADMIN_TOKEN: &str = "admin-token-of-the-tests";
+pub(crate) const SECRET: &str = "a2a-secret-of-the-tests-32-bytes";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Engine {
+    Embedded,
+    Cluster,
+}
+
+pub(crate) struct Site {
+    folder: TempDir,
+    pub(crate) name: String,
+    pub(crate) env: BTreeMap<String, String>,
+}
+
+/// The URL of a new, empty Postgres database.
+pub(crate) async fn new_database() -> String {
+    let (server, name) = (setting("DISPATCHD_TEST_POSTGRES"), unique());
+    let mut connection = sqlx::PgConnection::connect(&server).await.unwrap();
+    sqlx::raw_sql(AssertSqlSafe(format!("CREATE DATABASE {name}")))
+        .execute(&mut connection)
+        .await
+        .unwrap();
+    format!("{}/{name}", server.rsplit_once('/').unwrap().0)
+}
+
+impl Site {
+    pub(crate) fn empty() -> Self {
+        let env = [
+            ("PATH", setting("PATH").as_str()),
+            ("DISPATCHD_ADMIN_TOKEN", ADMIN_TOKEN),
+            ("A2A_SECRET", SECRET),
+        ]
+        .map(|(name, value)| (name.to_owned(), value.to_owned()));
+        Self { folder: tempfile::tempdir().unwrap(), name: unique(), env: env.into() }
+    }
+
+    pub(crate) async fn on(engine: Engine) -> Self {
+        let mut site = Self::empty();
+        if engine == Engine::Cluster {
+            site.set("DATABASE_URL", &new_database().await)
+                .set("NATS_URL", &setting("DISPATCHD_TEST_NATS"));
+        }
+        site
+    }
+
+    /// The app `shop` behind Dispatch, with the fake as the model and as the service of its actions.
+    pub(crate) async fn with_fake(engine: Engine, fake: &Fake) -> Self {
+        let mut site = Self::on(engine).await;
+        site.set("FAKE", &fake.url).configure("openai-compatible", "", "").app("shop", "");
+        for (action, path, more) in [
+            ("charge", "ok", ""),
+            ("slow-charge", "hold", ""),
+            ("slow-read", "hold", "readOnly: true"),
+        ] {
+            site.action(
+                action,
+                &format!(
+                    "{more}\nhttp: {{ method: POST, url: '${{env.FAKE}}/tool/{path}/{action}' }}"
+                ),
+            );
+        }
+        site
+    }
+
+    /// Writes `dispatchd.yaml`, with more keys for the model and more for the file.
+    pub(crate) fn configure(&mut self, provider: &str, model: &str, rest: &str) -> &mut Self {
+        let default = format!(
+            "provider: {provider}, model: fake, baseUrl: '${{env.FAKE}}', apiKey: '${{env.MODEL_KEY}}', {model}"
+        );
+        self.write(
+            "dispatchd.yaml",
+            format!("name: {}\nmodels:\n  default: {{ {default} }}\n{rest}\n", self.name),
+        );
+        self.set("MODEL_KEY", super::fake::KEY)
+    }
+
+    pub(crate) fn app(&self, name: &str, front_matter: &str) -> &Self {
+        self.write(
+            &format!("apps/{name}/AGENTS.md"),
+            format!("---\ndescription: All about {name}.\n{front_matter}\n---\nBe {name}.\n"),
+        )
+    }
+
+    pub(crate) fn action(&self, name: &str, yaml: &str) -> &Self {
+        self.write(
+            &format!("apps/shop/actions/{name}.yaml"),
+            format!("description: Does {name}.\n{yaml}\n"),
+        )
+    }
+
+    pub(crate) fn set(&mut self, name: &str, value: &str) -> &mut Self {
+        self.env.insert(name.to_owned(), value.to_owned());
+        self
+    }
+
+    pub(crate) fn path(&self, path: &str) -> PathBuf {
+        self.folder.path().join(path)
+    }
+
+    pub(crate) fn write(&self, path: &str, contents: impl AsRef<[u8]>) -> &Self {
+        fs::create_dir_all(self.path(path).parent().unwrap()).unwrap();
+        fs::write(self.path(path), contents).unwrap();
+        self
+    }
+
+    /// Any program, in the workspace and with no environment but the site's.
+    pub(crate) fn program(&self, program: &str, arguments: &[&str]) -> Command {
+        let mut command = Command::new(program);
+        command.args(arguments).current_dir(self.folder.path()).env_clear().envs(&self.env);
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .kill_on_drop(true);
+        command
+    }
+
+    pub(crate) async fn run(&self, arguments: &[&str]) -> Ran {
+        self.program(PROGRAM, arguments).output().await.unwrap().into()
+    }
+
+    pub(crate) async fn serve(&self) -> Server {
+        self.serve_with(&[], &[]).await
+    }
+
+    pub(crate) async fn serve_with(&self, arguments: &[&str], env: &[(&str, &str)]) -> Server {
+        let mut command = self.program(PROGRAM, &["serve", "--listen", "127.0.0.1:0"]);
+        command.args(arguments).envs(env.iter().copied());
+        self.start(command).await
+    }
+
+    pub(crate) async fn start(&self, mut command: Command) -> Server {
+        let log = self.path(&format!(".{}.log", unique()));
+        let mut process = command.stderr(fs::File::create(&log).unwrap()).spawn().unwrap();
+        let line =
+            BufReader::new(process.stdout.take().unwrap()).lines().next_line().await.unwrap();
+        let line = line.unwrap_or_else(|| {
+            panic!("serve did not start:\n{}", fs::read_to_string(&log).unwrap())
+        });
+        Server { client: Client::new(line.rsplit(' ').next().unwrap()), process, log }
+    }
+
+    pub(crate) async fn database(&self) -> AnyConnection {
+        sqlx::any::install_default_drivers();
+        let embedded = format!("sqlite://{}", self.path(".dispatchd/dispatchd.db").display());
+        AnyConnection::connect(self.env.get("DATABASE_URL").unwrap_or(&embedded)).await.unwrap()
+    }
+
+    pub(crate) async fn count(&self, from: &str) -> i64 {
+        sqlx::query_scalar(AssertSqlSafe(format!("SELECT count(*) FROM {from}")))
+            .fetch_one(&mut self.database().await)
+            .await
+            .unwrap()
+    }
+
+    /// Waits for all work to end. Then each task must have ended once, in a journal with no gap.
+    pub(crate) async fn assert_settled(&self, tasks: i64) {
+        until("no conversation has work", async || {
+            self.count("conversation WHERE wake_at IS NOT NULL").await == 0
+        })
+        .await;
+        assert_eq!(self.count("task").await, tasks);
+        assert_eq!(self.count(r#"journal WHERE entry LIKE '{"ended"%'"#).await, tasks);
+        for leftovers in [
+            "task WHERE state = 'working'",
+            "inbox",
+            "conversation WHERE owner IS NOT NULL OR open_tasks <> 0",
+            "conversation c WHERE position <> (SELECT count(*) FROM journal j WHERE conversation_id = c.id AND j.position < c.position)",
+        ] {
+            assert_eq!(self.count(leftovers).await, 0, "{leftovers}");
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Ran {
+    pub(crate) code: Option<i32>,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+}
+
+impl From<std::process::Output> for Ran {
+    fn from(output: std::process::Output) -> Self {
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self {
+            code: output.status.code(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
+    }
+}
+
+impl Ran {
+    #[track_caller]
+    pub(crate) fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "stdout:\n{}\nstderr:\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    pub(crate) fn json(&self) -> serde_json::Value {
+        serde_json::from_str(&self.stdout).unwrap()
+    }
+}
+
+pub(crate) struct Server {
+    /// Calls as the owner.
+    client: Client,
+    pub(crate) process: Child,
+    log: PathBuf,
+}
+
+impl std::ops::Deref for Server {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.client
+    }
+}
+
+pub(crate) fn signal(process: &Child, signal: Signal) {
+    kill_process(Pid::from_raw(process.id().unwrap().try_into().unwrap()).unwrap(), signal)
+        .unwrap();
+}
+
+impl Server {
+    pub(crate) fn log(&self) -> String {
+        fs::read_to_string(&self.log).unwrap()
+    }
+
+    pub(crate) async fn logs(&self, phrase: &str) {
+        until(&format!("the log says {phrase:?}"), async || self.log().contains(phrase)).await;
+    }
+
+    pub(crate) async fn stop(mut self, how: Signal) -> ExitStatus {
+        signal(&self.process, how);
+        self.process.wait().await.unwrap()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!(
+                "The log of {}:\n{}",
+                self.url,
+                fs::read_to_string(&self.log).unwrap_or_default()
+            );
+        }
+    }
+}

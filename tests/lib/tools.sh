@@ -1,0 +1,83 @@
+# Finds or installs the programs that the checks use, and puts them on PATH.
+
+TOOLS=${DISPATCHD_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/dispatchd-tests}
+mkdir -p "$TOOLS"
+PATH=$PATH:/usr/sbin
+
+has() { command -v "$1" >/dev/null; }
+
+missing() {
+  echo "$1 is missing, and could not be installed. Install it, or install micromamba, and run this again." >&2
+  exit 1
+}
+
+# from_conda FOLDER PACKAGE
+from_conda() {
+  local conda
+  conda=$(command -v micromamba || command -v mamba || command -v conda) || return 1
+  "$conda" create --yes --quiet --prefix "$TOOLS/$1" --override-channels --channel conda-forge "$2" >&2
+}
+
+# from_system DEBIAN_PACKAGE BREW_FORMULA
+from_system() {
+  if has apt-get; then
+    local sudo=
+    [ "$(id -u)" = 0 ] || sudo=sudo
+    $sudo apt-get update -qq && $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y "$1" >&2
+  else
+    has brew && brew install "$2"
+  fi
+}
+
+# Debian keeps the server's programs off PATH.
+find_postgres() {
+  local folder
+  for folder in /usr/lib/postgresql/*/bin "$(pg_config --bindir 2>/dev/null)" "$TOOLS/postgresql/bin"; do
+    if [ -x "$folder/initdb" ]; then
+      PATH=$folder:$PATH
+      return
+    fi
+  done
+  return 1
+}
+
+need_postgres() {
+  find_postgres && return
+  # Postgres will not run as root, and another user may not be able to enter root's cache.
+  if [ "$(id -u)" = 0 ]; then
+    from_system postgresql postgresql || from_conda postgresql postgresql
+  else
+    from_conda postgresql postgresql || from_system postgresql postgresql
+  fi || true
+  find_postgres || missing Postgres
+}
+
+need_nats() {
+  PATH=$PATH:$TOOLS/nats-server/bin
+  has nats-server || from_conda nats-server nats-server || from_system nats-server nats-server || missing nats-server
+}
+
+need_cargo_deny() {
+  PATH=$PATH:$TOOLS/cargo-deny/bin
+  has cargo-deny || from_conda cargo-deny cargo-deny || cargo install --locked --root "$TOOLS/cargo-deny" cargo-deny
+}
+
+# One version, since versions format differently.
+need_biome() {
+  local version=2.6.11
+  PATH=$TOOLS/biome-$version/node_modules/.bin:$TOOLS/node/bin:$PATH
+  [ -x "$TOOLS/biome-$version/node_modules/.bin/biome" ] && return
+  has npm || from_conda node nodejs || from_system npm node || missing npm
+  npm install --silent --no-audit --no-fund --prefix "$TOOLS/biome-$version" "@biomejs/biome@$version"
+}
+
+# need_python FOLDER REQUIREMENTS
+need_python() {
+  local venv=$TOOLS/$1
+  if ! cmp -s "$2" "$venv/requirements.txt"; then
+    python3 -m venv --clear "$venv" || { from_system python3-venv python && python3 -m venv --clear "$venv"; } || missing Python
+    "$venv/bin/pip" install --quiet --requirement "$2"
+    cp "$2" "$venv/requirements.txt"
+  fi
+  PATH=$venv/bin:$PATH
+}
