@@ -185,7 +185,7 @@ async fn bad_output_is_explained_to_the_model(engine: Engine) {
             "ran, but its result does not match its `outputSchema`",
         ),
         (http("echo", "result: result.missing"), "ran, but its `result` expression failed"),
-        (r"command: [printf, '\377']".to_owned(), "not text"),
+        (r"command: [printf, '\377']".to_owned(), "not UTF-8 text"),
         ("command: [yes]".to_owned(), "limits.requestBytes"),
         ("command: [no-such-program]".to_owned(), "no-such-program cannot be started"),
         (
@@ -264,6 +264,7 @@ async fn sql_gives_rows_and_the_engine_holds_the_limits(engine: Engine) {
     site.action("who", "input: { user_email: string }\nsql: \"SELECT :user_email AS email, :org_id AS org, ':org_id;' AS quoted\"");
     site.action("ours", "sql: SELECT * FROM journal")
         .action("ours-in-full", "sql: SELECT * FROM public.journal");
+    site.action("twins", "sql: SELECT 1 AS n, 2 AS n");
     site.action("forever", "timeout: 300ms\nsql: WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT max(i) FROM n");
     site.app("other", "").write(
         "apps/other/actions/peek.yaml",
@@ -290,6 +291,7 @@ async fn sql_gives_rows_and_the_engine_holds_the_limits(engine: Engine) {
     assert_says!(refusal("add", json!({ "id": 5, "name": "a\0" })).await, "`name` holds a nul");
     assert_says!(refusal("add", json!({ "id": 1e30 })).await, "`id` is not a 64-bit integer");
     assert_says!(refusal("forever", json!({})).await.replace("timed out", "timeout"), "timeout");
+    assert_says!(refusal("twins", json!({})).await, "two columns are named n");
     let wall = if engine == Engine::Embedded { "no such table" } else { "permission denied" };
     assert_says!(refusal("ours", json!({})).await, "journal");
     assert_says!(refusal("ours-in-full", json!({})).await, wall);

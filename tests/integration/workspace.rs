@@ -91,6 +91,50 @@ async fn check_reports_every_error_with_file_line_and_remedy() {
 }
 
 #[tokio::test]
+async fn check_finds_what_would_otherwise_go_wrong_in_silence() {
+    let site = Site::empty();
+    site.run(&["init"]).await.exits(0);
+    let sql = |sql: &str| format!("input: {{ id: integer }}\nsql: {sql}");
+    let command = |keys: &str| format!("command: [cat]\n{keys}");
+    for (path, yaml, problem) in [
+        ("actions/a.yaml", sql("SELECT ?"), "3: error: the placeholder `?`"),
+        ("actions/a.yaml", sql("SELECT @id"), "3: error: the placeholder `@id`"),
+        ("actions/a.yaml", sql("SELECT '${input.id}'"), "3: error: the placeholder `${…}`"),
+        ("actions/a.yaml", sql("SELECT :id; commit"), "3: error: COMMIT cannot"),
+        ("actions/a.yaml", sql("SELECT ':id'"), "2: warning: `sql` never uses :id"),
+        ("actions/a.yaml", command("result: reslt.id"), "3: error: unknown CEL variable `reslt`"),
+        ("actions/a.yaml", command("allow: ['*@example.com']"), "3: error: `*@example.com`"),
+        ("actions/a.yaml", command("input: { n: { maximun: 1 } }"), "`maximum`"),
+        (
+            "actions/a.yaml",
+            command("input: { n: { type: integer, default: x } }"),
+            "3: error: the default",
+        ),
+        ("actions/more/a.yaml", command(""), "more:1: warning"),
+        ("action/a.yaml", command(""), "action:1: warning"),
+        ("migrations/2_a.sql", ";\nBEGIN; COMMIT;".to_owned(), "error: BEGIN cannot"),
+    ] {
+        let path = format!("apps/notes/{path}");
+        site.write(&path, format!("description: Does it.\n{yaml}"));
+        assert_says!(site.run(&["check"]).await.stdout, problem);
+        fs::remove_file(site.path(&path)).unwrap();
+    }
+}
+
+#[tokio::test]
+async fn values_are_sent_as_typed_and_formats_are_checked() {
+    let site = Site::empty();
+    site.run(&["init"]).await.exits(0);
+    site.app("shop", "").action(
+        "a",
+        "input: { day: { type: string, format: date } }\ncommand: [echo, 1.10, 007, 1e3, no]",
+    );
+    let call = async |day: &str| site.run(&["action", "shop/a", day]).await;
+    assert_says!(call("--day=2026-01-02").await.exits(0).stdout, "1.10 007 1e3 no");
+    assert_says!(call("--day=tomorrow").await.exits(2).stderr, "`day`", "date");
+}
+
+#[tokio::test]
 async fn warnings_do_not_fail_a_check() {
     let site = Site::empty();
     site.write("dispatchd.yaml", "models:\n  default: { provider: anthropic, model: m }\n  b: { provider: openai, model: m, apiKey: sk-written }");

@@ -122,7 +122,7 @@ impl Call {
 /// What a service or a program sent back: JSON if it is JSON, and otherwise text.
 fn output_of(bytes: &[u8]) -> Result<Value> {
     let binary = |cause: &str| {
-        Code::ActionFailed.because(format!("it ran, but its output is not text: {cause}"))
+        Code::ActionFailed.because(format!("it ran, but its output is not UTF-8 text: {cause}"))
     };
     let text = str::from_utf8(bytes).map_err(|error| binary(&error.to_string()))?;
     if text.contains('\0') {

@@ -39,10 +39,10 @@ pub(crate) struct Global {
     pub(crate) model: Option<ModelChoice>,
     /// A server to use, in place of the workspace [env: DISPATCHD_URL]
     #[arg(long, global = true)]
-    pub(crate) url: Option<String>,
+    pub(crate) server_url: Option<String>,
     /// The bearer token for that server [env: DISPATCHD_TOKEN]
     #[arg(long, global = true)]
-    pub(crate) token: Option<String>,
+    pub(crate) server_token: Option<String>,
     /// Print results as JSON
     #[arg(long, global = true)]
     pub(crate) json: bool,

@@ -59,7 +59,7 @@ impl Node {
         Ok(Self { agents, url, server: handle })
     }
 
-    /// Answers the requests in hand, and then gives working turns `patience` to end.
+    /// Answers the requests in hand, and then hands the working turns over.
     pub(crate) async fn drain(self, patience: Duration) -> Result<()> {
         self.server.stop(true).await;
         self.agents.stop(patience).await

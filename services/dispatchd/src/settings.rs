@@ -36,8 +36,8 @@ impl Settings {
             workspace: global.workspace,
             model: global.model,
             json: global.json,
-            url: global.url.or_else(|| variable("DISPATCHD_URL")),
-            token: global.token.or_else(|| variable("DISPATCHD_TOKEN")),
+            url: global.server_url.or_else(|| variable("DISPATCHD_URL")),
+            token: global.server_token.or_else(|| variable("DISPATCHD_TOKEN")),
             env,
         }
     }

@@ -42,7 +42,10 @@ impl Gateway {
             scheme.eq_ignore_ascii_case("bearer").then(|| token.trim()).ok_or_else(wrong_scheme)
         });
         let principal = self.authenticator.authenticate(bearer.transpose()?, || {
-            vec![self.root_url(request), self.app_url(request)]
+            [self.root_url(request), self.app_url(request)]
+                .into_iter()
+                .flat_map(|url| [format!("{url}/"), url])
+                .collect()
         })?;
         if principal.proof == Proof::Anonymous && may_be_from_a_web_page(request) {
             return Err(Code::Unauthenticated.because("A request from a web page, or by another name than this machine's, needs a credential."));

@@ -10,8 +10,9 @@ mod openapi;
 use std::{io, net::TcpListener, num::NonZero, sync::Arc, time::Duration};
 
 use actix_web::{
-    App, HttpRequest, HttpResponse, HttpServer,
+    App, HttpRequest, HttpResponse, HttpServer, Route,
     dev::Server,
+    guard,
     web::{self, Data, ServiceConfig},
 };
 use dispatchd_agents::Agents;
@@ -41,9 +42,9 @@ impl Gateway {
                 .app_data(gateway.clone())
                 .route(
                     "/healthz",
-                    web::get().to(async || HttpResponse::Ok().json(json!({ "status": "ok" }))),
+                    probe().to(async || HttpResponse::Ok().json(json!({ "status": "ok" }))),
                 )
-                .route("/readyz", web::get().to(ready))
+                .route("/readyz", probe().to(ready))
                 .service(web::scope("/apps/{app}").configure(app_routes))
                 .configure(app_routes)
                 .default_service(web::to(no_route))
@@ -64,8 +65,16 @@ fn app_routes(routes: &mut ServiceConfig) {
     routes
         .route("/.well-known/agent-card.json", web::get().to(card::get))
         .route("/openapi.json", web::get().to(openapi::get))
-        .route("/a2a", web::post().to(a2a::post))
+        .service(web::resource("/a2a").post(a2a::post).default_service(web::to(post_only)))
         .route("/actions/{action}", web::route().to(actions::call));
+}
+
+fn probe() -> Route {
+    web::route().guard(guard::Any(guard::Get()).or(guard::Head()))
+}
+
+async fn post_only() -> Result<HttpResponse, Refusal> {
+    Err(Code::MethodNotAllowed.because("A2A's JSON-RPC takes POST.").into())
 }
 
 async fn ready(gateway: Data<Gateway>) -> Result<HttpResponse, Refusal> {

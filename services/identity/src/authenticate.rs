@@ -106,7 +106,7 @@ fn verify_jwt(token: &str, key: &DecodingKey, audiences: &[String]) -> Result<Pr
                 }
                 ErrorKind::InvalidAlgorithm => "its algorithm is not HS256".to_owned(),
                 ErrorKind::InvalidAudience => {
-                    format!("its `aud` is not {}", audiences.join(" or "))
+                    format!("its `aud` is not {}", audiences.last().map_or("", String::as_str))
                 }
                 _ => error.to_string(),
             };

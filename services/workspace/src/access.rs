@@ -22,6 +22,11 @@ pub enum Allow {
     Only { emails: BTreeSet<String>, groups: BTreeSet<String> },
 }
 
+/// `*@example.com` is a valid address, but whoever writes it means a pattern, and there are none.
+fn is_person(text: &str) -> bool {
+    Principal::is_email(text) && !text.contains('*')
+}
+
 pub(crate) fn emails(
     document: &mut Document<'_>,
     place: &str,
@@ -36,9 +41,7 @@ pub(crate) fn emails(
         };
         document.check(
             &pointer(place, n),
-            Principal::is_email(text.trim())
-                .then(|| text.trim().to_lowercase())
-                .ok_or_else(not_one),
+            is_person(text.trim()).then(|| text.trim().to_lowercase()).ok_or_else(not_one),
         )
     };
     list.iter().enumerate().filter_map(email).collect()
@@ -75,12 +78,11 @@ impl Allow {
                     );
                 }
                 groups.insert(group.to_owned());
-            } else if Principal::is_email(entry) {
+            } else if is_person(entry) {
                 emails.insert(entry.to_lowercase());
             } else {
-                let remedy = format!(
-                    "Write an email address, or group:{entry} for a group in dispatchd.yaml."
-                );
+                let remedy =
+                    "Write one whole email address, or group:NAME for a group in dispatchd.yaml.";
                 document.error(
                     &place,
                     flaw(format!("`{entry}` is neither an email nor a group"), remedy),

@@ -12,6 +12,7 @@ use crate::{
     document::Document,
     files::{Entry, Listing, YAML},
     problem::{Flaw, flaw, unknown},
+    sql,
 };
 
 const DISPATCH_DESCRIPTION: &str = "Takes any request and hands it to the right app.";
@@ -108,7 +109,17 @@ impl Loader<'_> {
         let listing = self.list(&folder.path);
         self.warn_of_unread(
             &listing,
-            &["skills", "agents", "jobs", "evals", "pages", "public", "sandbox"],
+            &[
+                "skills",
+                "agents",
+                "jobs",
+                "evals",
+                "pages",
+                "public",
+                "sandbox",
+                "action",
+                "migration",
+            ],
         );
         match listing.find("AGENTS.md") {
             Some(file) => self.describe(&mut app, &file.path, config).unwrap_or_default(),
@@ -161,7 +172,15 @@ impl Loader<'_> {
 
     fn actions(&mut self, app: &Listing, config: Option<&Config>) -> BTreeMap<String, Arc<Action>> {
         let mut actions = BTreeMap::new();
-        for file in &self.list_inside(app, "actions").0 {
+        let listing = self.list_inside(app, "actions");
+        let holds_yaml = |entry: &&Entry| {
+            entry.is_folder
+                && self.list(&entry.path).0.iter().any(|inner| inner.stem(YAML).is_some())
+        };
+        let nested: Vec<_> =
+            listing.0.iter().filter(holds_yaml).map(|folder| folder.name.as_str()).collect();
+        self.warn_of_unread(&listing, &nested);
+        for file in &listing.0 {
             let Some(name) = file.stem(YAML) else { continue };
             if let Some(action) = self.action(name, &file.path, config.map(|config| &config.people))
                 && actions.insert(name.to_owned(), Arc::new(action)).is_some()
@@ -198,6 +217,14 @@ impl Loader<'_> {
                 continue;
             };
             let Some(sql) = self.read(&file.path) else { continue };
+            // What cannot be split is left for the engine to judge.
+            if let Err(flaw) = sql::split(&sql)
+                .iter()
+                .flatten()
+                .try_for_each(sql::Statement::refuse_transaction_control)
+            {
+                self.problems.reject(&file.path, flaw);
+            }
             if let Some(twin) =
                 migrations.insert(version, Migration { version, path: file.path.clone(), sql })
             {

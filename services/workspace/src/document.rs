@@ -19,29 +19,41 @@ pub(crate) fn pointer(parent: &str, key: impl fmt::Display) -> String {
     format!("{parent}/{}", key.to_string().replace('~', "~0").replace('/', "~1"))
 }
 
+fn is_within(place: &str, outer: &str) -> bool {
+    place.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
 pub(crate) struct Document<'a> {
     file: &'a str,
     problems: &'a mut Problems,
-    lines: HashMap<String, u64>,
+    places: HashMap<String, Place>,
     /// Places whose value is missing or was thrown out. What follows from that is not reported again.
     discarded: Vec<String>,
     pub(crate) value: Value,
     pub(crate) has_errors: bool,
 }
 
+struct Place {
+    line: u64,
+    /// A number's spelling, which its value does not keep: `1.10`, `007`.
+    typed: Option<String>,
+}
+
 impl<'a> Document<'a> {
     pub(crate) fn parse(file: &'a str, yaml: &str, problems: &'a mut Problems) -> Option<Self> {
-        // Otherwise `no`, `on` and `y` would be booleans.
-        let options = serde_saphyr::options! { strict_booleans: true };
+        // Otherwise `no`, `on` and `y` would be booleans, and the postcode 01234 a number.
+        let options =
+            serde_saphyr::options! { strict_booleans: true, leading_zero_numbers_as_strings: true };
         match serde_saphyr::from_str_with_options::<Node>(yaml, options) {
             Ok(root) => {
-                let mut lines = HashMap::new();
-                let value = Some(root.into_value("", &mut lines)).filter(|value| !value.is_null());
+                let mut places = HashMap::new();
+                let value =
+                    Some(root.into_value("", yaml, &mut places)).filter(|value| !value.is_null());
                 let value = value.unwrap_or_else(|| Map::new().into());
                 Some(Self {
                     file,
                     problems,
-                    lines,
+                    places,
                     discarded: Vec::new(),
                     value,
                     has_errors: false,
@@ -60,6 +72,17 @@ impl<'a> Document<'a> {
                     flaw(format!("not valid YAML: {cause}"), remedy),
                 );
                 None
+            }
+        }
+    }
+
+    /// Turns the numbers below these keys, which are sent as text, into the text that was typed.
+    pub(crate) fn keep_spelling(&mut self, keys: &[&str]) {
+        for (place, Place { typed, .. }) in
+            self.places.iter().filter(|(place, _)| keys.iter().any(|key| is_within(place, key)))
+        {
+            if let (Some(typed), Some(value)) = (typed, self.value.pointer_mut(place)) {
+                *value = typed.as_str().into();
             }
         }
     }
@@ -97,10 +120,7 @@ impl<'a> Document<'a> {
     }
 
     pub(crate) fn error(&mut self, place: &str, flaw: Flaw) {
-        let within = |outer: &String| {
-            place.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-        };
-        if !self.discarded.iter().any(within) {
+        if !self.discarded.iter().any(|outer| is_within(place, outer)) {
             self.has_errors = true;
             self.problems.add(Severity::Error, self.file, self.line(place), flaw);
         }
@@ -116,24 +136,29 @@ impl<'a> Document<'a> {
     }
 
     /// The line of `place`, or of the nearest key above it.
-    pub(crate) fn line(&self, place: &str) -> u64 {
+    fn line(&self, place: &str) -> u64 {
         let places = std::iter::successors(Some(place), |place| Some(place.rsplit_once('/')?.0));
-        places.filter_map(|place| self.lines.get(place)).next().map_or(1, |line| *line)
+        places.filter_map(|place| self.places.get(place)).next().map_or(1, |place| place.line)
     }
 }
 
 enum Node {
     Scalar(Value),
     List(Vec<Spanned<Node>>),
-    Map(Vec<(Spanned<String>, Node)>),
+    Map(Vec<(Spanned<String>, Spanned<Node>)>),
 }
 
 impl Node {
-    fn into_value(self, place: &str, lines: &mut HashMap<String, u64>) -> Value {
-        let mut descend = |key: &dyn fmt::Display, line: u64, node: Self| {
-            let place = pointer(place, key);
-            let value = node.into_value(&place, lines);
-            lines.insert(place, line);
+    fn into_value(self, place: &str, yaml: &str, places: &mut HashMap<String, Place>) -> Value {
+        let mut descend = |key: &dyn fmt::Display, line: u64, node: Spanned<Self>| {
+            let (place, span) = (pointer(place, key), node.defined.span());
+            let value = node.value.into_value(&place, yaml, places);
+            let source = || {
+                yaml.get(usize::try_from(span.byte_offset()?).ok()?..)?
+                    .get(..usize::try_from(span.byte_len()?).ok()?)
+            };
+            let typed = value.is_number().then(source).flatten().map(str::to_owned);
+            places.insert(place, Place { line, typed });
             value
         };
         match self {
@@ -141,7 +166,7 @@ impl Node {
             Self::List(items) => items
                 .into_iter()
                 .enumerate()
-                .map(|(n, item)| descend(&n, item.referenced.line(), item.value))
+                .map(|(n, item)| descend(&n, item.referenced.line(), item))
                 .collect(),
             Self::Map(fields) => fields
                 .into_iter()

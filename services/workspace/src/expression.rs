@@ -6,21 +6,50 @@ use cel::{Context, Program};
 use dispatchd_domain::abridge;
 use serde_json::Value;
 
-use crate::problem::{Flaw, flaw};
+use crate::problem::{Flaw, flaw, unknown};
+
+const TYPES: [&str; 11] = [
+    "bool",
+    "bytes",
+    "double",
+    "int",
+    "list",
+    "map",
+    "null_type",
+    "optional",
+    "string",
+    "type",
+    "uint",
+];
 
 #[derive(Debug)]
 pub struct Expression(Program);
 
 impl Expression {
-    pub(crate) fn compile(source: &str) -> Result<Self, Flaw> {
-        Program::compile(source).map(Self).map_err(|errors| {
+    /// `variables` are those that it will be given. A misspelt one would fail only after the action has run.
+    pub(crate) fn compile(source: &str, variables: &[&str]) -> Result<Self, Flaw> {
+        let program = Program::compile(source).map_err(|errors| {
             let cause =
                 errors.errors.first().map(|error| abridge(&error.msg, 120)).unwrap_or_default();
             flaw(
                 format!("not a CEL expression: {cause}"),
                 "Write one like result.items.map(item, item.name).",
             )
-        })
+        })?;
+        // The library lists types, and the names that macros bind as in `.map(item, …)`, among the variables.
+        let compact: String = source.split_whitespace().collect();
+        let is_bound = |name: &str| {
+            ["(", ","].iter().any(|before| compact.contains(&format!("{before}{name},")))
+        };
+        let references = program.references();
+        let stranger = references
+            .variables()
+            .into_iter()
+            .filter(|name| !variables.contains(name) && !TYPES.contains(name) && !is_bound(name))
+            .min();
+        let stranger =
+            stranger.map(|name| unknown("CEL variable", name, variables.iter().copied()));
+        stranger.map_or(Ok(Self(program)), Err)
     }
 
     pub fn evaluate(&self, variables: &[(&str, &Value)]) -> Result<Value, String> {

@@ -134,8 +134,8 @@ impl Loader<'_> {
             folders.iter().filter_map(|name| parent.find(name)).filter(|entry| entry.is_folder)
         {
             let unread = flaw(
-                "this version does not read this folder",
-                "Remove it, or keep it knowing that it has no effect.",
+                "dispatchd does not read this folder",
+                "It reads only apps/APP/AGENTS.md, apps/APP/actions/*.yaml and apps/APP/migrations/*.sql.",
             );
             self.problems.add(Severity::Warning, &entry.path, 1, unread);
         }

@@ -14,6 +14,7 @@ mod problem;
 mod schema;
 mod script;
 mod shape;
+mod sql;
 mod template;
 
 use std::{collections::BTreeMap, path::Path, sync::Arc};
@@ -92,7 +93,10 @@ impl Loader<'_> {
         let top = self.list("");
         let file = self.config_file(&top)?;
         let config = self.config(&file, model);
-        self.warn_of_unread(&top, &["skills", "instructions", "context", "connections"]);
+        self.warn_of_unread(
+            &top,
+            &["skills", "instructions", "context", "connections", "app", "actions", "migrations"],
+        );
         let instructions =
             top.find("AGENTS.md").and_then(|entry| self.read(&entry.path)).unwrap_or_default();
         let apps = self.apps(&top, config.as_ref());

@@ -12,7 +12,7 @@ use crate::{
     App, Env, Loader, Script,
     document::{Document, pointer},
     limits::Quantity,
-    problem::{Flaw, flaw, unknown},
+    problem::{Flaw, flaw},
 };
 
 /// Long, because a model may think in silence.
@@ -81,7 +81,7 @@ impl Provider {
         match self {
             Self::Anthropic => &["ANTHROPIC_API_KEY"],
             Self::Openai => &["OPENAI_API_KEY"],
-            Self::Gemini => &["GEMINI_API_KEY", "GOOGLE_API_KEY"],
+            Self::Gemini => &["GOOGLE_API_KEY", "GEMINI_API_KEY"],
             Self::Ollama | Self::OpenaiCompatible | Self::Scripted => &[],
         }
     }
@@ -226,8 +226,11 @@ impl ModelFile {
         if let Some(fallback) =
             self.fallback.as_ref().filter(|fallback| *fallback == name || !names.contains(fallback))
         {
-            let others = names.iter().map(String::as_str).filter(|other| *other != name);
-            document.error(&place("fallback"), unknown("other model", fallback, others));
+            let remedy = "Name another of the models in this file.";
+            document.error(
+                &place("fallback"),
+                flaw(format!("`{fallback}` cannot be this model's fallback"), remedy),
+            );
         }
         let stall_timeout = self
             .stall_timeout

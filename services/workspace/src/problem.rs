@@ -56,7 +56,8 @@ pub(crate) fn unknown<'a>(
     let likeness = |other: &str| strsim::jaro(&name.to_lowercase(), &other.to_lowercase());
     let remedy = match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
         Some(nearest) if likeness(nearest) > 0.75 => format!("Did you mean `{nearest}`?"),
-        Some(_) => format!("Remove it, or use one of: {}.", known.join(", ")),
+        Some(_) if known.len() <= 16 => format!("Remove it, or use one of: {}.", known.join(", ")),
+        Some(_) => "Remove it, or check its spelling.".to_owned(),
         None => "Remove it, or define it first.".to_owned(),
     };
     flaw(format!("unknown {what} `{name}`"), remedy)

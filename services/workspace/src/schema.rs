@@ -4,9 +4,19 @@ use dispatchd_domain::abridge;
 use jsonschema::Validator;
 use serde_json::{Map, Value};
 
-use crate::problem::{Flaw, flaw};
+use crate::{
+    document::{Document, pointer},
+    problem::{flaw, unknown},
+};
 
 const MAX_VIOLATIONS: usize = 8;
+
+const KEYWORDS: &str = "type enum const default title description examples format deprecated readOnly writeOnly \
+    minimum maximum exclusiveMinimum exclusiveMaximum multipleOf minLength maxLength pattern contentEncoding \
+    contentMediaType contentSchema items prefixItems additionalItems unevaluatedItems minItems maxItems uniqueItems \
+    contains minContains maxContains properties required additionalProperties unevaluatedProperties \
+    patternProperties propertyNames minProperties maxProperties dependencies dependentRequired dependentSchemas \
+    allOf anyOf oneOf not if then else definitions";
 
 #[derive(Debug)]
 pub struct Schema {
@@ -56,14 +66,36 @@ impl Kind {
 }
 
 impl Schema {
-    pub(crate) fn compile(json: Value) -> Result<Self, Flaw> {
-        match jsonschema::validator_for(&json) {
-            Ok(validator) => Ok(Self { json, validator }),
-            Err(error) => Err(flaw(
-                format!("not a valid JSON Schema at `{}`: {error}", error.instance_path()),
-                "Correct it. A `$ref` may only point inside the same schema.",
-            )),
+    /// `place` is where the schema stands in `document`.
+    pub(crate) fn compile(json: Value, document: &mut Document<'_>, place: &str) -> Option<Self> {
+        let validator =
+            jsonschema::options().should_validate_formats(true).build(&json).map_err(|error| {
+                let message =
+                    format!("not a valid JSON Schema at `{}`: {error}", error.instance_path());
+                flaw(message, "Correct it. A `$ref` may only point inside the same schema.")
+            });
+        let schema = Self { validator: document.check(place, validator)?, json };
+
+        // The short form has no `properties` key in the file.
+        let fields =
+            if place == "/input" { place.to_owned() } else { pointer(place, "properties") };
+        warn_of_unknown_keywords(&schema.json, document, place, &fields);
+        let defaults: Value = schema
+            .fields()
+            .filter_map(|(name, field)| Some((name, field.get("default")?.clone())))
+            .collect();
+        for error in schema
+            .validator
+            .iter_errors(&defaults)
+            .filter(|error| !error.instance_path().is_empty())
+        {
+            let misfit = flaw(
+                format!("the default does not fit its field: {error}"),
+                "Change the default, or the field's type.",
+            );
+            document.error(&format!("{fields}{}", error.instance_path()), misfit);
         }
+        Some(schema)
     }
 
     pub fn json(&self) -> &Value {
@@ -106,6 +138,34 @@ impl Schema {
         let violations: Vec<_> =
             self.validator.iter_errors(value).take(MAX_VIOLATIONS).map(describe).collect();
         (!violations.is_empty()).then(|| violations.join("; "))
+    }
+}
+
+/// JSON Schema ignores a keyword that it does not know, so a misspelt rule would silently hold nothing.
+fn warn_of_unknown_keywords(
+    schema: &Value,
+    document: &mut Document<'_>,
+    place: &str,
+    fields: &str,
+) {
+    let is_known = |key: &str| {
+        key.starts_with('$')
+            || key.starts_with("x-")
+            || KEYWORDS.split(' ').any(|known| known == key)
+    };
+    for (key, _) in schema.as_object().into_iter().flatten().filter(|(key, _)| !is_known(key)) {
+        document
+            .warn(&pointer(place, key), unknown("JSON Schema keyword", key, KEYWORDS.split(' ')));
+    }
+    let properties = schema["properties"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(name, field)| (pointer(fields, name), field));
+    for (place, inner) in
+        properties.chain(schema.get("items").map(|items| (pointer(place, "items"), items)))
+    {
+        warn_of_unknown_keywords(inner, document, &place, &pointer(&place, "properties"));
     }
 }
 

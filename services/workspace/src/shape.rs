@@ -111,7 +111,10 @@ fn explain(schema: &Value, error: &ValidationError<'_>) -> Vec<(String, Flaw)> {
             // The value is left out, since it may be a credential.
             let message = match kind {
                 ValidationErrorKind::AnyOf { .. } => format!("`{key}` has the wrong form"),
-                _ => error.masked_with(format!("`{key}`")).to_string().replace("\"null\", ", ""),
+                _ => error
+                    .masked_with(format!("`{key}`"))
+                    .to_string()
+                    .replace("types \"null\", ", "type "),
             };
             vec![(
                 place,

@@ -3,11 +3,13 @@
 mod postgres;
 mod sqlite;
 
+use std::collections::HashSet;
+
 use dispatchd_domain::{Code, Error, Result};
 use dispatchd_store::AppDatabase;
 use dispatchd_workspace::{Kind, Source, SqlRunner, Statement, Template};
 use serde_json::{Value, json};
-use sqlx::{Database, Encode, SqlSafeStr, Type, query::Query};
+use sqlx::{Column, Database, Encode, SqlSafeStr, Type, query::Query};
 
 use crate::Call;
 
@@ -68,6 +70,18 @@ fn whole(value: &Value) -> Option<i64> {
             .filter(|number| number.fract() == 0.0 && number.abs() < EXACT)
             .map(|number| number as i64)
     })
+}
+
+/// Whether a statement with these columns gives rows. A row is an object, so a repeated name would lose a value.
+fn gives_rows(columns: &[impl Column]) -> Result<bool> {
+    let mut names = HashSet::new();
+    match columns.iter().map(Column::name).find(|name| !names.insert(*name)) {
+        Some(name) => {
+            Err(Code::ActionFailed
+                .because(format!("two columns are named {name}. Rename one with AS")))
+        }
+        None => Ok(!columns.is_empty()),
+    }
 }
 
 /// What a statement with no columns gives.

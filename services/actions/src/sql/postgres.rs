@@ -7,7 +7,7 @@ use sqlx::{
     postgres::PgTypeInfo,
 };
 
-use super::{Rows, bound, changed, failed};
+use super::{Rows, bound, changed, failed, gives_rows};
 use crate::Call;
 
 pub(super) async fn run(pool: &PgPool, runner: &SqlRunner, call: &Call) -> Result<Value> {
@@ -21,9 +21,8 @@ pub(super) async fn run(pool: &PgPool, runner: &SqlRunner, call: &Call) -> Resul
     for statement in &runner.statements {
         let sql = AssertSqlSafe(statement.sql.as_str()).into_sql_str();
         let types: Vec<_> = statement.parameters.iter().map(type_of).collect();
-        let gives_rows =
-            !tx.prepare_with(sql.clone(), &types).await.map_err(failed)?.columns().is_empty();
-        output = if gives_rows {
+        let prepared = tx.prepare_with(sql.clone(), &types).await.map_err(failed)?;
+        output = if gives_rows(prepared.columns())? {
             // Postgres turns any type into JSON, where a client knows only some.
             let as_json = format!(
                 "WITH dispatchd_row AS ({}) SELECT CAST(to_json(dispatchd_row) AS TEXT) FROM dispatchd_row",

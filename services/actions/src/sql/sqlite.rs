@@ -10,7 +10,7 @@ use sqlx::{
     TypeInfo, ValueRef, pool::PoolConnection, sqlite::SqliteRow,
 };
 
-use super::{Rows, bound, changed, failed};
+use super::{Rows, bound, changed, failed, gives_rows};
 use crate::Call;
 
 /// How many of SQLite's instructions run between looks at whether the call is still wanted.
@@ -35,9 +35,9 @@ pub(super) async fn run(pool: &SqlitePool, runner: &SqlRunner, call: &Call) -> R
     let mut output = Value::Null;
     for statement in &runner.statements {
         let sql = AssertSqlSafe(statement.sql.as_str()).into_sql_str();
-        let gives_rows = !tx.prepare(sql.clone()).await.map_err(failed)?.columns().is_empty();
+        let prepared = tx.prepare(sql.clone()).await.map_err(failed)?;
         let query = bound(sql, statement, call)?;
-        output = if gives_rows {
+        output = if gives_rows(prepared.columns())? {
             let (mut rows, mut stream) = (Rows::new(call), query.fetch(&mut *tx));
             while let Some(row) = stream.try_next().await.map_err(failed)? {
                 rows.push(object(&row).map_err(failed)?)?;

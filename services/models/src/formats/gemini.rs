@@ -145,6 +145,7 @@ impl Reader for Stream {
             }
             Some(
                 reason @ ("MALFORMED_FUNCTION_CALL"
+                | "MALFORMED_RESPONSE"
                 | "UNEXPECTED_TOOL_CALL"
                 | "TOO_MANY_TOOL_CALLS"
                 | "OTHER"),

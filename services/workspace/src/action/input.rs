@@ -17,7 +17,7 @@ pub(super) fn resolve(
 ) -> Option<Schema> {
     let Some(mut whole) = whole else {
         let schema = from_fields(document, fields.unwrap_or_default());
-        return document.check("/input", Schema::compile(schema));
+        return Schema::compile(schema, document, "/input");
     };
     if fields.is_some() {
         document.error(
@@ -32,7 +32,7 @@ pub(super) fn resolve(
         );
     }
     whole.entry("properties").or_insert_with(|| json!({}));
-    document.check("/inputSchema", Schema::compile(whole.into()))
+    Schema::compile(whole.into(), document, "/inputSchema")
 }
 
 fn from_fields(document: &mut Document<'_>, fields: Map<String, Value>) -> Value {

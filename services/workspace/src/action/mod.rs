@@ -127,6 +127,7 @@ impl Loader<'_> {
         }
         let text = self.read(path)?;
         let mut document = Document::parse(path, &text, &mut self.problems)?;
+        document.keep_spelling(&["/command", "/env", "/http/headers", "/http/query", "/http/form"]);
         let file: ActionFile = document.shaped(FileKind::Action)?;
 
         let runners = usize::from(file.http.is_some())
@@ -163,12 +164,13 @@ impl Loader<'_> {
         let input = input::resolve(&mut document, file.input, file.input_schema);
         let output = file
             .output_schema
-            .and_then(|schema| document.check("/outputSchema", Schema::compile(schema.into())));
+            .and_then(|schema| Schema::compile(schema.into(), &mut document, "/outputSchema"));
         let allow = Allow::resolve(&mut document, file.allow, people);
         let timeout =
             file.timeout.and_then(|timeout| document.check("/timeout", timeout.duration()));
-        let result =
-            file.result.and_then(|source| document.check("/result", Expression::compile(&source)));
+        let result = file.result.and_then(|source| {
+            document.check("/result", Expression::compile(&source, &["result", "input"]))
+        });
 
         let mut substitution = Substitution {
             document,
