@@ -174,6 +174,7 @@ async fn each_bad_request_gets_its_error_and_the_server_stays_up() {
             -32005,
             "application/pdf",
         ),
+        (send("parts", json!([{ "data": nested(65) }])), -32602, "more than 64 levels"),
         (send("taskId", json!("unknown")), -32001, "no task unknown"),
         (send("taskId", done.clone()), -32004, "is completed"),
         (
@@ -197,6 +198,9 @@ async fn each_bad_request_gets_its_error_and_the_server_stays_up() {
         |path: &str| server.request(Method::POST, path).body(rpc("GetTask", json!({ "id": done })));
     assert_eq!(fetch(unversioned("/a2a")).await.1["error"]["code"], -32009);
     assert_eq!(fetch(unversioned("/a2a?A2A-Version=1.0")).await.1["result"]["id"], done);
+
+    assert_eq!(server.get("/a2a").await.0, 405);
+    assert_eq!(server.request(Method::HEAD, "/readyz").send().await.unwrap().status(), 200);
 
     let big = send("parts", json!([{ "text": "x".repeat(100_000) }]));
     let chunked =

@@ -91,21 +91,28 @@ async fn an_outside_program_can_use_the_subjects_only_with_the_key() {
     let (nats, subject) = (nats().await, format!("dispatchd.{}.a2a.shop", site.name));
     let inbox = nats.new_inbox();
     let mut responses = nats.subscribe(inbox.clone()).await.unwrap();
-    let publish = async |key: &str, who: &str, message: &Value| {
+    let publish_to = async |key: &str, who: &str, message: &Value, reply_to: &str| {
         let body = json!({ "jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": { "message": message } }).to_string();
         let caller = BASE64.encode(json!({ "org": "default", "subject": who }).to_string());
         let mac = Hmac::<sha2::Sha256>::new_from_slice(key.as_bytes())
             .unwrap()
-            .chain_update(format!("{subject}\n{caller}\n{body}"));
+            .chain_update(format!("{subject}\n{caller}\n{inbox}\n{body}"));
         let mut headers = async_nats::HeaderMap::new();
         headers.insert("Dispatchd-Signature", BASE64.encode(mac.finalize().into_bytes()));
         headers.insert("Dispatchd-Caller", caller);
-        headers.insert("Dispatchd-Reply-To", inbox.as_str());
+        headers.insert("Dispatchd-Reply-To", reply_to);
         nats.publish_with_headers(subject.clone(), headers, body.into()).await.unwrap();
     };
 
+    let publish =
+        async |key: &str, who: &str, message: &Value| publish_to(key, who, message, &inbox).await;
+
     publish("another key", "ana@example.com", &message("call charge")).await;
-    server.logs("not signed with this node's A2A_SECRET").await;
+    publish_to(SECRET, "ana@example.com", &message("call charge"), "not.the.signed.subject").await;
+    until("both are dropped", async || {
+        server.log().matches("not signed with this node's A2A_SECRET").count() == 2
+    })
+    .await;
     publish(SECRET, "owner", &message("call charge")).await;
     server.logs("is not an email address").await;
 
@@ -161,6 +168,31 @@ async fn a_frozen_owner_cannot_commit_when_it_wakes() {
     frozen.logs("has another owner now").await;
     assert_eq!(answer(&frozen.task(&id).await), "echo: hi");
     site.assert_settled(1).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres and NATS: use tests/run"]
+async fn an_owner_frozen_in_a_commit_does_not_start_its_call_when_it_wakes() {
+    let fake = Fake::start();
+    let site = Site::with_fake(Engine::Cluster, &fake).await;
+    let frozen = site.serve().await;
+    // Holds the step inside its COMMIT, so that it goes through while its owner is frozen.
+    let hold = "CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NULL; END';
+        CREATE CONSTRAINT TRIGGER hold AFTER INSERT ON journal INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION hold();
+        SELECT 1 FROM pg_advisory_lock(1)";
+    let mut holder = site.database().await;
+    sqlx::raw_sql(hold).execute(&mut holder).await.unwrap();
+    let id = frozen.app("shop").begin(message("call charge")).await;
+    let waiting = "pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'";
+    until("the step is committing", async || site.count(waiting).await == 1).await;
+    signal(&frozen.process, Signal::STOP);
+    drop(holder);
+
+    let other = site.serve().await;
+    assert_says!(answer(&other.app("shop").ended(&id).await), "its outcome is unknown");
+    signal(&frozen.process, Signal::CONT);
+    frozen.logs("has another owner now").await;
+    assert_eq!(fake.runs("charge"), 0);
 }
 
 #[tokio::test]

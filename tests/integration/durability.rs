@@ -13,7 +13,8 @@ on_both_engines!(
     a_fault_at_every_commit_ends_in_one_answer,
     a_kill_inside_an_unsafe_action_never_runs_it_twice,
     a_kill_inside_a_safe_action_repeats_it_with_the_same_key,
-    a_stop_lets_the_running_turn_finish,
+    a_stop_lets_a_call_finish_and_hands_the_turn_over,
+    an_unreadable_journal_fails_its_task_and_comes_to_rest,
 );
 
 const DELEGATED: &str = "ask shop call charge";
@@ -134,18 +135,62 @@ async fn a_kill_inside_a_safe_action_repeats_it_with_the_same_key(engine: Engine
     assert!(keys.len() == 2 && keys[0].is_string() && keys[0] == keys[1], "{keys:?}");
 }
 
-async fn a_stop_lets_the_running_turn_finish(engine: Engine) {
+async fn a_stop_lets_a_call_finish_and_hands_the_turn_over(engine: Engine) {
     let fake = Fake::start();
     let site = Site::with_fake(engine, &fake).await;
     let mut server = site.serve().await;
     let id = server.app("shop").begin(message("call slow-charge")).await;
     fake.sees_runs("slow-charge", 1).await;
     signal(&server.process, Signal::TERM);
-    server.logs("stopping").await;
+    server.logs("handing over").await;
     fake.open_gate();
     assert!(server.process.wait().await.unwrap().success());
     assert_eq!(site.count("node").await, 0);
-    assert_eq!(answer(&site.serve().await.app("shop").task(&id).await), "[done]");
+    assert_eq!(site.count("conversation WHERE owner IS NULL AND wake_at IS NOT NULL").await, 1);
+    assert_eq!(fake.record().seen.len(), 1);
+    assert_eq!(answer(&site.serve().await.app("shop").ended(&id).await), "[done]");
+    assert_eq!(fake.runs("slow-charge"), 1);
+}
+
+async fn an_unreadable_journal_fails_its_task_and_comes_to_rest(engine: Engine) {
+    let fake = Fake::start();
+    let site = Site::with_fake(engine, &fake).await;
+    let server = site.serve().await;
+    answer(&server.send(message_in("c", "hi")).await);
+    sqlx::raw_sql("UPDATE journal SET entry = '{'")
+        .execute(&mut site.database().await)
+        .await
+        .unwrap();
+    assert_says!(
+        server.send(message_in("c", "hi")).await,
+        "TASK_STATE_FAILED",
+        "interrupted 5 times"
+    );
+    until("the conversation is left alone", async || {
+        site.count("conversation WHERE wake_at IS NOT NULL").await == 0
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_node_that_is_always_full_still_resumes_work() {
+    let fake = Fake::start();
+    let mut site = Site::with_fake(Engine::Embedded, &fake).await;
+    let server = site.serve().await;
+    let id = server.app("shop").begin(message("call slow-read")).await;
+    fake.sees_runs("slow-read", 1).await;
+    server.stop(Signal::KILL).await;
+    fake.open_gate();
+
+    // The sweeper is held off until the callers have filled the node.
+    site.configure("openai-compatible", "", "limits: { workingTurns: 1 }");
+    let server = site.serve_with(&[], &[("FAILPOINTS", "sweep=2*return")]).await;
+    let load = stream::repeat(()).for_each_concurrent(8, async |()| drop(server.ask("hi").await));
+    let shop = server.app("shop");
+    tokio::select! {
+        () = load => unreachable!(),
+        task = shop.ended(&id) => assert_eq!(answer(&task), "[done]"),
+    }
 }
 
 #[tokio::test]

@@ -339,3 +339,20 @@ async fn the_quirks_of_compatible_servers_are_understood() {
         (&json!(0), &json!(9), None)
     );
 }
+
+#[tokio::test]
+async fn nothing_is_stored_that_is_too_deep_to_read_back() {
+    for provider in PROVIDERS {
+        let fake = Fake::start();
+        let mut site = Site::with_fake(Engine::Embedded, &fake).await;
+        let server = site.configure(provider, "retries: 0", "").serve().await;
+        let shop = server.app("shop");
+        fake.will([Act::Call(vec![("charge".into(), nested(110).to_string())])]);
+        assert_says!(shop.send(message_in("c", "hi")).await, "more than 64 levels deep");
+
+        let mut deepest = message_in("c", "");
+        deepest["parts"] = json!([{ "data": nested(64) }]);
+        answer(&shop.send(deepest).await);
+        assert_eq!(answer(&shop.send(message_in("c", "hi")).await), "echo: hi");
+    }
+}

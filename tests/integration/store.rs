@@ -7,7 +7,8 @@ use dispatchd_domain::{
     Reply, Request, TaskState, Usage,
 };
 use dispatchd_store::{
-    Accepted, Cause, Claim, FolderLock, Location, Step, Stepped, Store, Sweep, TaskFilter,
+    Accepted, Cause, Claim, FolderLock, Location, Ownership, Step, Stepped, Store, Sweep,
+    TaskFilter,
 };
 use futures::future::join_all;
 
@@ -24,6 +25,8 @@ on_both_engines!(
     a_canceled_task_gets_no_children_and_stays_canceled,
     a_newer_format_is_left_alone_and_a_newer_schema_opens,
     pages_hold_each_task_once,
+    a_page_of_big_tasks_ends_early,
+    giving_up_fails_one_task_and_cancels_its_children,
 );
 
 async fn open(site: &Site) -> Store {
@@ -60,8 +63,9 @@ fn step(request: &Arc<Request>, more: Vec<Entry>, release: bool) -> Arc<Step> {
     Arc::new(Step {
         position: 0,
         entries: [vec![Entry::Asked(request.clone())], more].concat(),
-        notices: 1..=1,
-        release,
+        inbox_read: 1,
+        took_notices: true,
+        then: if release { Ownership::Park } else { Ownership::Keep },
     })
 }
 
@@ -113,15 +117,17 @@ async fn only_the_current_epoch_appends(engine: Engine) {
     let seen = store.conversations_owned().await.unwrap().remove(0);
     let current = store.conversation_take_over(seen.clone()).await.unwrap().unwrap();
     assert!(store.conversation_take_over(seen).await.unwrap().is_none());
-    assert_eq!((current.epoch(), current.takeovers()), (stale.epoch() + 1, 1));
+    assert_eq!(current.epoch(), stale.epoch() + 1);
+    assert_eq!(store.inbox_read(&stale, 0).await.unwrap(), None);
+    assert_eq!(store.inbox_read(&current, 1).await.unwrap(), Some(vec![]));
 
     let stepped = store
         .step_commit(&stale, &step(&request, vec![ended(&request, "stale")], true))
         .await
         .unwrap();
-    assert!(matches!(stepped, Stepped::Fenced));
-    let loaded = store.conversation_load(&current).await.unwrap();
-    assert_eq!((loaded.journal, loaded.inbox), (vec![], vec![Notice::Asked(request)]));
+    assert!(stepped.is_none());
+    let loaded = store.conversation_load(&current).await.unwrap().unwrap();
+    assert_eq!((loaded.journal, loaded.inbox), (vec![], vec![(1, Notice::Asked(request))]));
 }
 
 async fn a_step_sent_twice_is_committed_once(engine: Engine) {
@@ -131,7 +137,7 @@ async fn a_step_sent_twice_is_committed_once(engine: Engine) {
         let claim = claimed(&store, &request).await;
         let step = step(&request, vec![Entry::Replied(Arc::new(Reply::default())); 19], release);
         for _ in 0..2 {
-            let stepped = store.step_commit(&claim, &step).await.unwrap();
+            let stepped = store.step_commit(&claim, &step).await.unwrap().unwrap();
             assert!(matches!(
                 (stepped, release),
                 (Stepped::Released(_), true) | (Stepped::Held { .. }, false)
@@ -155,12 +161,15 @@ async fn a_release_never_misses_a_notice(engine: Engine) {
             let (accepted, stepped) = tokio::join!(biased; accept, release);
             (stepped, accepted)
         };
-        let owner = match (stepped.unwrap(), accepted.unwrap().claim) {
+        let owner = match (stepped.unwrap().unwrap(), accepted.unwrap().claim) {
             (Stepped::Held { inbox_written: 2, .. }, None) => claim,
             (Stepped::Released(_), Some(claim)) => claim,
             neither => panic!("the second message has no owner, or two: {neither:?}"),
         };
-        assert_eq!(store.inbox_read(&owner, 0).await.unwrap(), [(2, Notice::Asked(second))]);
+        assert_eq!(
+            store.inbox_read(&owner, 0).await.unwrap().unwrap(),
+            [(2, Notice::Asked(second))]
+        );
     }
 }
 
@@ -199,7 +208,7 @@ async fn a_child_answers_into_its_parents_inbox(engine: Engine) {
     let request = request("c");
     let parent = claimed(&store, &request).await;
     let (child, entry) = delegation(&request, &parent);
-    let Stepped::Released(mut sent) =
+    let Some(Stepped::Released(mut sent)) =
         store.step_commit(&parent, &step(&request, vec![entry], true)).await.unwrap()
     else {
         panic!()
@@ -207,7 +216,7 @@ async fn a_child_answers_into_its_parents_inbox(engine: Engine) {
     let claim = store.conversation_claim(sent.wakes.remove(0).conversation).await.unwrap().unwrap();
     assert_eq!(claim.root(), parent.conversation());
 
-    let Stepped::Released(sent) =
+    let Some(Stepped::Released(sent)) =
         store.step_commit(&claim, &step(&child, vec![ended(&child, "a\0b")], true)).await.unwrap()
     else {
         panic!()
@@ -218,8 +227,8 @@ async fn a_child_answers_into_its_parents_inbox(engine: Engine) {
     let parent = store.conversation_claim(parent.conversation().clone()).await.unwrap().unwrap();
     let (call, outcome) = (child.reply_to().unwrap().clone(), Outcome::Completed("a\0b".into()));
     assert_eq!(
-        store.conversation_load(&parent).await.unwrap().inbox,
-        [Notice::Answered { call, outcome, usage: Usage::default() }]
+        store.conversation_load(&parent).await.unwrap().unwrap().inbox,
+        [(2, Notice::Answered { call, outcome, usage: Usage::default() })]
     );
 }
 
@@ -234,7 +243,7 @@ async fn a_canceled_task_gets_no_children_and_stays_canceled(engine: Engine) {
     let claim = claim.unwrap();
     let late =
         step(&request, vec![delegation(&request, &claim).1, ended(&request, "too late")], true);
-    let stepped = store.step_commit(&claim, &late).await.unwrap();
+    let stepped = store.step_commit(&claim, &late).await.unwrap().unwrap();
     assert!(
         matches!(stepped, Stepped::Held { inbox_written: 2, aftermath } if aftermath.wakes.is_empty() && aftermath.endings.is_empty())
     );
@@ -290,4 +299,64 @@ async fn pages_hold_each_task_once(engine: Engine) {
         total(TaskFilter { state: Some(TaskState::Failed), ..TaskFilter::default() }).await,
         0
     );
+}
+
+async fn a_page_of_big_tasks_ends_early(engine: Engine) {
+    let (_site, store) = store(engine).await;
+    for _ in 0..5 {
+        let big =
+            Request { parts: vec![Part::Text("x".repeat(2 << 20))], ..(*request("c")).clone() };
+        store.task_accept(Arc::new(big), 100, false).await.unwrap();
+    }
+    let (mut filter, mut lengths) =
+        (TaskFilter { page_size: 100, ..TaskFilter::default() }, Vec::new());
+    loop {
+        let page = store
+            .task_list(&Principal::owner(Proof::Local), &AppName::dispatch(), &filter)
+            .await
+            .unwrap();
+        lengths.push(page.tasks.len());
+        let Some(next) = page.next else { break };
+        filter.after = Some(next);
+    }
+    assert_eq!(lengths, [2, 2, 1]);
+}
+
+async fn giving_up_fails_one_task_and_cancels_its_children(engine: Engine) {
+    let (_site, store) = store(engine).await;
+    let (first, queued) = (request("c"), request("c"));
+    let claim = claimed(&store, &first).await;
+    let (child, entry) = delegation(&first, &claim);
+    store.step_commit(&claim, &step(&first, vec![entry], false)).await.unwrap();
+    store.task_accept(queued.clone(), 100, false).await.unwrap();
+
+    let (seen, cause) =
+        (store.conversations_owned().await.unwrap().remove(0), Code::Internal.because("given up"));
+    for _ in 0..2 {
+        store.conversation_give_up(seen.clone(), cause.clone()).await.unwrap();
+    }
+    for (request, outcome) in
+        [(first, Some(Outcome::Failed(cause))), (child, Some(Outcome::Canceled)), (queued, None)]
+    {
+        assert_eq!(
+            store.task_ending(&request.task).await.unwrap().map(|ending| ending.outcome),
+            outcome
+        );
+    }
+    assert_eq!(store.inbox_read(&claim, 0).await.unwrap(), None);
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres: use tests/run"]
+async fn a_node_that_is_alive_at_the_claim_keeps_its_conversation() {
+    let (site, owner) = store(Engine::Cluster).await;
+    let other = open(&site).await;
+    claimed(&owner, &request("c")).await;
+    let seen = owner.conversations_owned().await.unwrap().remove(0);
+    assert!(other.conversation_take_over(seen.clone()).await.unwrap().is_none());
+    owner.close().await.unwrap();
+    until("the lease is gone", async || {
+        other.conversation_take_over(seen.clone()).await.unwrap().is_some()
+    })
+    .await;
 }

@@ -2,7 +2,7 @@
 
 use a2a::{Message, PartContent, Role};
 use base64::{Engine, engine::general_purpose::STANDARD};
-use dispatchd_domain::{Code, Part, Request, Result, Source, abridge};
+use dispatchd_domain::{Code, MAX_NESTING, Part, Request, Result, Source, abridge, nests_too_deep};
 
 /// The image types that every provider takes.
 pub(crate) const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/webp", "image/gif"];
@@ -29,6 +29,9 @@ fn part_from_wire(part: a2a::Part) -> Result<Part> {
     let is_image = IMAGE_TYPES.contains(&media_type.as_str());
     match part.content {
         PartContent::Text(text) => Ok(Part::Text(text)),
+        PartContent::Data(data) if nests_too_deep(&data) => {
+            Err(Code::InvalidInput.because(format!("A data part is nested more than {MAX_NESTING} levels deep.")))
+        }
         PartContent::Data(data) => Ok(Part::Data(data)),
         PartContent::Raw(bytes) if is_image => Ok(Part::Image { media_type, source: Source::Base64(STANDARD.encode(bytes)) }),
         PartContent::Url(url) if is_image && (url.starts_with("https://") || url.starts_with("http://")) => {

@@ -6,7 +6,7 @@ use dispatchd_a2a::{
     History, Incoming, Operation, RpcError,
     envelope::{self, Body},
     failure, success, task_to_wire,
-    wire::SendMessageResponse,
+    wire::{JsonRpcId, SendMessageResponse},
 };
 use dispatchd_bus::{Delivery, Envelope, Signal};
 use dispatchd_domain::{Code, ConversationId, Event, Principal, Result, Task};
@@ -45,41 +45,28 @@ impl Agents {
 
     /// Acts on an envelope and settles it. While the store is down, it is left to come again.
     pub(crate) async fn receive(self: Arc<Self>, delivery: Delivery, room: Room) {
-        let Envelope { app, caller, body } = &delivery.envelope;
-        let (id, outcome) = match Body::parse(body) {
+        let envelope = &delivery.envelope;
+        let (id, outcome) = match Body::parse(&envelope.body) {
             Body::Answer(call) => (
                 None,
-                self.claim(call.conversation, room).await.map(|()| None).map_err(RpcError::from),
-            ),
-            Body::Request(Incoming { id, operation: Err(error) }) => (Some(id), Err(error)),
-            Body::Request(Incoming { id, operation: Ok(operation) }) => (
-                Some(id),
-                self.perform(&delivery.envelope, operation, room)
+                self.claim(call.conversation, room)
                     .await
-                    .map(Some)
+                    .map(|()| Performed::Woke)
                     .map_err(RpcError::from),
             ),
+            Body::Request(Incoming { id, operation }) => {
+                let outcome = async { Ok(self.perform(envelope, operation?, room).await?) };
+                (Some(id), outcome.await)
+            }
         };
-        if let Err(error) = &outcome {
-            tracing::warn!(%app, error = %error.cause, "an envelope was not acted on");
-            if error.cause.code == Code::StoreUnavailable {
+        if let Err(RpcError { cause, .. }) = &outcome {
+            tracing::warn!(app = %envelope.app, error = %cause, "an envelope was not acted on");
+            if cause.code == Code::StoreUnavailable {
                 return;
             }
         }
-        let response =
-            id.filter(|_| delivery.wants_response() && is_member(caller)).and_then(|id| {
-                match outcome {
-                    Ok(Some(Performed::Sent(task))) => Some(success(
-                        &id,
-                        &SendMessageResponse::Task(task_to_wire(&task, History::NONE)),
-                    )),
-                    Ok(Some(Performed::Read(task))) => {
-                        Some(success(&id, &task_to_wire(&task, History::NONE)))
-                    }
-                    Ok(None) => None,
-                    Err(error) => Some(failure(&id, &error)),
-                }
-            });
+        let id = id.filter(|_| delivery.wants_response() && is_member(&envelope.caller));
+        let response = id.and_then(|id| response(&id, outcome));
         delivery.settle(response.map(Into::into)).await;
     }
 
@@ -132,6 +119,17 @@ impl Agents {
 enum Performed {
     Sent(Task),
     Read(Task),
+    Woke,
+}
+
+fn response(id: &JsonRpcId, outcome: Result<Performed, RpcError>) -> Option<Vec<u8>> {
+    let wire = |task| task_to_wire(&task, History::NONE);
+    match outcome {
+        Ok(Performed::Sent(task)) => Some(success(id, &SendMessageResponse::Task(wire(task)))),
+        Ok(Performed::Read(task)) => Some(success(id, &wire(task))),
+        Ok(Performed::Woke) => None,
+        Err(error) => Some(failure(id, &error)),
+    }
 }
 
 /// `A2A_SECRET` speaks for members only. An envelope in any other name can wake that caller's

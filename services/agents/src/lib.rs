@@ -136,9 +136,10 @@ impl Agents {
         self.store.ping().await
     }
 
-    /// Takes no more work, and gives working turns `patience` to end. The rest resume elsewhere.
+    /// Takes no more work, and gives each working turn `patience` to end its round and be handed over.
     pub async fn stop(&self, patience: Duration) -> Result<()> {
         self.stopping.cancel();
+        tracing::info!("handing over the working turns");
         if tokio::time::timeout(patience, self.registry.emptied()).await.is_err() {
             tracing::warn!(
                 "some turns are still working; they will be resumed from their last step"

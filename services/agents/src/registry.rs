@@ -74,10 +74,6 @@ impl Registry {
         self.room.clone().acquire_owned().await.ok()
     }
 
-    pub(crate) fn free(&self) -> usize {
-        self.room.available_permits()
-    }
-
     pub(crate) async fn emptied(&self) {
         drop(self.room.acquire_many(self.size).await);
     }

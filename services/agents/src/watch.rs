@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use dispatchd_bus::{Listener, Signal};
 use dispatchd_domain::{ConversationId, Event, Task};
-use dispatchd_store::Found;
+use dispatchd_store::{Ending, Found};
 
 use crate::Agents;
 
@@ -42,7 +42,7 @@ impl Watch {
         while self.task.outcome.is_none() {
             let heard = match tokio::time::timeout(self.poll, self.listener.next()).await {
                 Ok(heard) => Some(heard?),
-                Err(_silence) => self.ended_unheard().await,
+                Err(_silence) => self.poll_store().await,
             };
             match heard {
                 Some(Event::Text { attempt, offset, text }) => {
@@ -72,15 +72,15 @@ impl Watch {
         self.agents.registry.signal(signal);
     }
 
-    async fn ended_unheard(&mut self) -> Option<Event> {
+    /// The end may have gone unheard, or the database may be holding the task up.
+    async fn poll_store(&mut self) -> Option<Event> {
         self.poll = SLOWEST_POLL.min(self.poll * 2);
-        let request = &self.task.request;
-        match self.agents.task(&request.principal, &request.app, &request.task).await {
-            Ok(task) => Some(Event::Ended {
-                outcome: task.outcome?,
-                usage: task.usage,
-                at: task.updated_at,
-            }),
+        let store = &self.agents.store;
+        match store.task_ending(self.task.id()).await {
+            Ok(Some(Ending { outcome, usage, at, .. })) => {
+                Some(Event::Ended { outcome, usage, at })
+            }
+            Ok(None) => store.write_outage().map(Event::Delayed),
             Err(error) => Some(Event::Delayed(error)),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::{ops::ControlFlow, time::Duration};
 
-use dispatchd_domain::{Code, Native, Redactor, Reply, Result};
+use dispatchd_domain::{Code, MAX_NESTING, Native, Redactor, Reply, Result, nests_too_deep};
 use dispatchd_net::{HeaderMap, HeaderName, HeaderValue, Http, Method, Request, Response, header};
 use dispatchd_workspace::Remote;
 use futures::StreamExt;
@@ -189,6 +189,11 @@ fn finish(model: &Remote, draft: Draft, thinking_reset: bool) -> Result<Reply, F
         Stop::Length => text.push_str("\n\n(The answer was cut off at the model's output limit.)"),
         Stop::Finished if is_empty => return Err(Failure::passing("gave an empty reply")),
         Stop::Finished | Stop::Paused => {}
+    }
+    if calls.iter().map(|call| &call.input).chain([&blocks]).any(nests_too_deep) {
+        return Err(Failure::passing(format!(
+            "nested its reply more than {MAX_NESTING} levels deep"
+        )));
     }
     usage.usd = cost::usd(model, &usage);
     let native = Native { origin: model.to_string(), blocks, thinking_reset };

@@ -1,13 +1,19 @@
-//! Canceling a task and all that it has delegated, in one write.
+//! Ending a task from outside its turn, with all that it has delegated, in one write.
 
-use dispatchd_domain::{Notice, Outcome, Result, Task, Usage};
+use dispatchd_domain::{Error, Notice, Outcome, Result, Task, Usage};
 
-use crate::{Aftermath, Cause, Found, Store, engine::Tx, task, writer::Write};
+use crate::{Aftermath, Awake, Cause, Found, Store, engine::Tx, task, writer::Write};
 
 impl Store {
     /// Gives the canceled task, or `None` if it had ended already.
     pub async fn task_cancel(&self, found: Found) -> Result<Option<(Task, Aftermath)>> {
         self.writer.write(Cancel(found)).await
+    }
+
+    /// Fails the task that a conversation's owners keep dying on, unless the conversation has
+    /// changed since `seen`. The journal is not read, since reading it may be what kills them.
+    pub async fn conversation_give_up(&self, seen: Awake, cause: Error) -> Result<Aftermath> {
+        self.writer.write(GiveUp { seen, cause }).await
     }
 }
 
@@ -18,32 +24,79 @@ impl Write for Cancel {
     type Output = Option<(Task, Aftermath)>;
 
     async fn run(&self, tx: &mut Tx<'_>) -> sqlx::Result<Self::Output> {
-        let top = &self.0.task;
-        if let Some(call) = top.request.reply_to() {
-            tx.lock(&call.conversation).await?;
-        }
+        tx.lock_parent(&self.0.task).await?;
+        tx.tree_end(&self.0, Outcome::Canceled).await
+    }
+}
 
+struct GiveUp {
+    seen: Awake,
+    cause: Error,
+}
+
+impl Write for GiveUp {
+    const NAME: &'static str = "give up";
+    type Output = Aftermath;
+
+    async fn run(&self, tx: &mut Tx<'_>) -> sqlx::Result<Aftermath> {
+        let culprit = task::oldest_working(&mut *tx.sql, &self.seen.conversation).await?;
+        if let Some(culprit) = &culprit {
+            tx.lock_parent(&culprit.task).await?;
+        }
+        // With nobody left to answer, the conversation sleeps until its next message.
+        let released = sqlx::query(
+            "UPDATE conversation
+             SET owner = NULL, epoch = epoch + 1, takeovers = 0, wake_at = CASE WHEN $4 = 1 THEN wake_at END
+             WHERE id = $1 AND epoch = $2 AND inbox_written = $3 AND owner IS NOT NULL",
+        )
+        .bind(self.seen.conversation.as_str())
+        .bind(self.seen.epoch)
+        .bind(self.seen.inbox_written)
+        .bind(i64::from(culprit.is_some()))
+        .execute(&mut *tx.sql)
+        .await?;
+        let Some(culprit) = culprit.filter(|_| released.rows_affected() == 1) else {
+            return Ok(Aftermath::default());
+        };
+        let ended = tx.tree_end(&culprit, Outcome::Failed(self.cause.clone())).await?;
+        Ok(ended.map(|(_, aftermath)| aftermath).unwrap_or_default())
+    }
+}
+
+impl Tx<'_> {
+    async fn lock_parent(&mut self, task: &Task) -> sqlx::Result<()> {
+        match task.request.reply_to() {
+            Some(call) => self.lock(&call.conversation).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Ends `top` with `outcome`, cancels its descendants, and tells each one's turn to stop.
+    async fn tree_end(
+        &mut self,
+        top: &Found,
+        outcome: Outcome,
+    ) -> sqlx::Result<Option<(Task, Aftermath)>> {
         let mut aftermath = Aftermath::default();
-        let mut open = vec![self.0.clone()];
-        while let Some(Found { task, conversation }) = open.pop() {
+        let mut open = vec![(top.clone(), outcome.clone())];
+        while let Some((Found { task, conversation }, outcome)) = open.pop() {
             // With the row locked and the task ended, the list of its children is final.
-            tx.lock(&conversation).await?;
-            let Some(ending) = tx.task_end(task.id(), &Outcome::Canceled, Usage::default()).await?
-            else {
+            self.lock(&conversation).await?;
+            let Some(ending) = self.task_end(task.id(), &outcome, Usage::default()).await? else {
                 continue;
             };
             aftermath.endings.push(ending);
-            open.extend(task::working_children(&mut *tx.sql, task.id()).await?);
+            let children = task::working_children(&mut *self.sql, task.id()).await?;
+            open.extend(children.into_iter().map(|child| (child, Outcome::Canceled)));
             let notice = Notice::Canceled(task.id().clone());
             aftermath.wakes.push(
-                tx.inbox_append(&conversation, &notice, Cause::Canceled(task.request)).await?,
+                self.inbox_append(&conversation, &notice, Cause::Canceled(task.request)).await?,
             );
         }
 
         let Some(ending) = aftermath.endings.first() else { return Ok(None) };
-        let canceled =
-            Task { outcome: Some(Outcome::Canceled), updated_at: ending.at, ..top.clone() };
-        aftermath.wakes.extend(tx.answer_parent(canceled.clone()).await?);
-        Ok(Some((canceled, aftermath)))
+        let ended = Task { outcome: Some(outcome), updated_at: ending.at, ..top.task.clone() };
+        aftermath.wakes.extend(self.answer_parent(ended.clone()).await?);
+        Ok(Some((ended, aftermath)))
     }
 }

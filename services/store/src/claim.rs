@@ -1,6 +1,6 @@
 //! Becoming a conversation's owner, and finding conversations that need one.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use dispatchd_domain::{
     AppName, ConversationId, Entry, JOURNAL_FORMAT, NodeId, Notice, Request, Result, Timestamp,
@@ -8,7 +8,8 @@ use dispatchd_domain::{
 use sqlx::{AssertSqlSafe, Row, any::AnyRow};
 
 use crate::{
-    Store, engine::Tx, error::OrStoreError, json::Columns, lease::POSTGRES_NOW, writer::Write,
+    Numbered, Store, engine::Tx, error::OrStoreError, json::Columns, lease::owner_is_dead,
+    writer::Write,
 };
 
 /// How long work for an app that we lack is left to nodes with another revision of the workspace.
@@ -24,7 +25,7 @@ pub struct Claim {
     pub(crate) org: String,
     root: ConversationId,
     epoch: i64,
-    takeovers: i64,
+
     inbox_written: i64,
     /// All that a conversation made a moment ago holds, which saves reading it back.
     first_request: Option<Arc<Request>>,
@@ -38,7 +39,7 @@ impl Claim {
             org,
             root,
             epoch: 1,
-            takeovers: 0,
+
             inbox_written: 1,
             first_request: Some(request.clone()),
         }
@@ -57,18 +58,16 @@ impl Claim {
         self.epoch
     }
 
-    /// How many owners in a row have failed without committing a step.
-    pub fn takeovers(&self) -> i64 {
-        self.takeovers
+    /// The number of the last notice at the time of the claim.
+    pub fn inbox_written(&self) -> i64 {
+        self.inbox_written
     }
 }
 
 #[derive(Debug)]
 pub struct Loaded {
     pub journal: Vec<Entry>,
-    pub inbox: Vec<Notice>,
-    /// The number of the last notice in the journal or in `inbox`.
-    pub inbox_read: i64,
+    pub inbox: Vec<Numbered>,
 }
 
 /// A conversation that has work to do.
@@ -77,6 +76,8 @@ pub struct Awake {
     pub conversation: ConversationId,
     pub epoch: i64,
     pub inbox_written: i64,
+    /// How many owners in a row have committed no step, counting the present one.
+    pub failed_owners: i64,
 }
 
 /// What a sweeper is willing to take.
@@ -95,7 +96,8 @@ impl Store {
             .await
     }
 
-    /// Takes a conversation whether or not it has an owner, unless it was claimed since `seen`.
+    /// Takes a conversation from a dead owner, from this node or from nobody, unless it has had
+    /// another owner since `seen`.
     pub async fn conversation_take_over(&self, seen: Awake) -> Result<Option<Claim>> {
         let take = TakeClaim {
             conversation: seen.conversation,
@@ -105,13 +107,11 @@ impl Store {
         self.writer.write(take).await
     }
 
-    pub async fn conversation_load(&self, claim: &Claim) -> Result<Loaded> {
+    /// Gives `None` if the claim is stale.
+    pub async fn conversation_load(&self, claim: &Claim) -> Result<Option<Loaded>> {
         if let Some(request) = &claim.first_request {
-            return Ok(Loaded {
-                journal: Vec::new(),
-                inbox: vec![Notice::Asked(request.clone())],
-                inbox_read: 1,
-            });
+            let inbox = vec![(1, Notice::Asked(request.clone()))];
+            return Ok(Some(Loaded { journal: Vec::new(), inbox }));
         }
         let journal =
             sqlx::query("SELECT entry FROM journal WHERE conversation_id = $1 ORDER BY position")
@@ -122,18 +122,17 @@ impl Store {
             async { journal.await.or_store_error() },
             self.inbox_read(claim, 0)
         )?;
-        let inbox_read = inbox.last().map_or(claim.inbox_written, |(number, _)| *number);
-        Ok(Loaded {
-            journal,
-            inbox: inbox.into_iter().map(|(_, notice)| notice).collect(),
-            inbox_read,
-        })
+        Ok(inbox.map(|inbox| Loaded { journal, inbox }))
+    }
+
+    /// Whether a claim that was current at `then` must still be. If not, check before acting on it.
+    pub fn claims_held_since(&self, then: Instant) -> bool {
+        self.lease.held_since(then)
     }
 
     /// The conversations that this node owns.
     pub async fn conversations_owned(&self) -> Result<Vec<Awake>> {
-        let sql = "SELECT id, epoch, inbox_written FROM conversation WHERE wake_at IS NOT NULL AND owner = $1";
-        sqlx::query(sql)
+        sqlx::query(AssertSqlSafe(format!("{AWAKE} AND owner = $1")))
             .bind(self.node.as_str())
             .try_map(awake)
             .fetch_all(&self.readers)
@@ -143,19 +142,12 @@ impl Store {
 
     /// The conversations whose envelope is late or whose owner is dead, the oldest first.
     pub async fn conversations_due(&self, sweep: Sweep<'_>) -> Result<Vec<Awake>> {
-        let now = Timestamp::now().0;
-        let (owner_is_dead, unknown_app_before) = if self.database.is_postgres() {
-            let sql = format!(
-                "NOT EXISTS (SELECT 1 FROM node WHERE node.id = owner AND expires_at > {POSTGRES_NOW})"
-            );
-            (sql, now - UNKNOWN_APP_GRACE_MS)
-        } else {
-            ("TRUE".to_owned(), i64::MAX)
-        };
+        let (now, postgres) = (Timestamp::now().0, self.database.is_postgres());
+        let unknown_app_before = if postgres { now - UNKNOWN_APP_GRACE_MS } else { i64::MAX };
+        let owner_is_dead = owner_is_dead(postgres);
         let apps: String = (0..sweep.apps.len()).map(|n| format!(", ${}", n + 8)).collect();
         let sql = format!(
-            "SELECT id, epoch, inbox_written FROM conversation
-             WHERE wake_at IS NOT NULL AND format <= $1
+            "{AWAKE} AND format <= $1
                AND ((owner IS NULL AND wake_at <= $2) OR (owner <> $3 AND $4 = 1 AND {owner_is_dead}))
                AND ($5 IS NULL OR root_id = $5)
                AND (wake_at < $6 OR app IN (''{apps}))
@@ -174,11 +166,16 @@ impl Store {
     }
 }
 
+const AWAKE: &str =
+    "SELECT id, epoch, inbox_written, takeovers + CASE WHEN owner IS NULL THEN 0 ELSE 1 END AS failed_owners
+     FROM conversation WHERE wake_at IS NOT NULL";
+
 fn awake(row: AnyRow) -> sqlx::Result<Awake> {
     Ok(Awake {
         conversation: row.id("id")?,
         epoch: row.try_get("epoch")?,
         inbox_written: row.try_get("inbox_written")?,
+        failed_owners: row.try_get("failed_owners")?,
     })
 }
 
@@ -204,12 +201,14 @@ impl Tx<'_> {
         node: &NodeId,
         failed_epoch: Option<i64>,
     ) -> sqlx::Result<Option<Claim>> {
-        sqlx::query(
+        let owner_is_dead = owner_is_dead(self.postgres);
+        sqlx::query(AssertSqlSafe(format!(
             "UPDATE conversation
              SET owner = $2, epoch = epoch + 1, takeovers = takeovers + CASE WHEN owner IS NULL THEN 0 ELSE 1 END
-             WHERE id = $1 AND wake_at IS NOT NULL AND format <= $3 AND (owner IS NULL OR epoch = $4)
-             RETURNING org, root_id, epoch, takeovers, inbox_written",
-        )
+             WHERE id = $1 AND wake_at IS NOT NULL AND format <= $3
+               AND (owner IS NULL OR (epoch = $4 AND (owner = $2 OR {owner_is_dead})))
+             RETURNING org, root_id, epoch, inbox_written",
+        )))
         .bind(conversation.as_str())
         .bind(node.as_str())
         .bind(JOURNAL_FORMAT)
@@ -220,7 +219,6 @@ impl Tx<'_> {
                 org: row.try_get("org")?,
                 root: row.id("root_id")?,
                 epoch: row.try_get("epoch")?,
-                takeovers: row.try_get("takeovers")?,
                 inbox_written: row.try_get("inbox_written")?,
                 first_request: None,
             })

@@ -18,6 +18,9 @@ use crate::{
 /// How long an envelope has to arrive before a sweeper does without it.
 const ENVELOPE_GRACE_MS: i64 = 2000;
 
+/// A notice with its place in the inbox.
+pub type Numbered = (i64, Notice);
+
 /// What to send once a write has committed. Losing any of it only delays.
 #[derive(Debug, Default)]
 pub struct Aftermath {
@@ -68,15 +71,20 @@ pub(crate) fn wake_at() -> i64 {
 }
 
 impl Store {
-    /// The notices after number `after`, each with its own number.
-    pub async fn inbox_read(&self, claim: &Claim, after: i64) -> Result<Vec<(i64, Notice)>> {
-        sqlx::query("SELECT number, notice FROM inbox WHERE conversation_id = $1 AND number > $2 ORDER BY number")
-            .bind(claim.conversation().as_str())
-            .bind(after)
-            .try_map(|row: AnyRow| Ok((row.try_get("number")?, row.json("notice")?)))
-            .fetch_all(&self.readers)
-            .await
-            .or_store_error()
+    /// The notices after number `after`, or `None` if the claim is stale.
+    pub async fn inbox_read(&self, claim: &Claim, after: i64) -> Result<Option<Vec<Numbered>>> {
+        let rows = sqlx::query(
+            "SELECT number, notice FROM conversation LEFT JOIN inbox ON conversation_id = id AND number > $3
+             WHERE id = $1 AND epoch = $2 ORDER BY number",
+        )
+        .bind(claim.conversation().as_str())
+        .bind(claim.epoch())
+        .bind(after)
+        .try_map(|row: AnyRow| Ok(row.try_get::<Option<i64>, _>("number")?.zip(row.json("notice")?)))
+        .fetch_all(&self.readers)
+        .await
+        .or_store_error()?;
+        Ok((!rows.is_empty()).then(|| rows.into_iter().flatten().collect()))
     }
 }
 

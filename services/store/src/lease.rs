@@ -18,9 +18,22 @@ use crate::{
 const HEARTBEAT: Duration = Duration::from_secs(1);
 const LEASE: Duration = Duration::from_secs(5);
 
+/// A node that goes this long without a renewal may be taken for dead before its next one.
+const DOUBT: Duration = Duration::from_secs(3);
+
 /// Leases are on the database's clock, so nodes need not agree on the time.
-pub(crate) const POSTGRES_NOW: &str =
-    "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000 AS BIGINT)";
+const POSTGRES_NOW: &str = "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000 AS BIGINT)";
+
+/// The SQL condition that a conversation's owner, if it is another process, has no lease.
+pub(crate) fn owner_is_dead(postgres: bool) -> String {
+    if postgres {
+        format!(
+            "NOT EXISTS (SELECT 1 FROM node WHERE node.id = owner AND expires_at > {POSTGRES_NOW})"
+        )
+    } else {
+        "TRUE".to_owned()
+    }
+}
 
 pub(crate) enum Lease {
     /// Holding the folder proves that every earlier owner is dead.
@@ -28,7 +41,7 @@ pub(crate) enum Lease {
         _lock: FolderLock,
     },
     Row {
-        last_failure: Arc<Mutex<Option<Instant>>>,
+        pulse: Arc<Pulse>,
         heartbeat: DropGuard,
     },
 }
@@ -53,26 +66,28 @@ impl Lease {
         sqlx::query(forget_dead).execute(&mut connection).await.or_store_error()?;
         renew(&mut connection, node).await.or_store_error()?;
 
-        let (last_failure, stop) = (Arc::default(), CancellationToken::new());
-        let heart = Heart {
-            database: database.clone(),
-            node: node.clone(),
-            last_failure: Arc::clone(&last_failure),
-        };
+        let (pulse, stop) = (Arc::new(Pulse::starting(Instant::now())), CancellationToken::new());
+        let heart = Heart { database: database.clone(), node: node.clone(), pulse: pulse.clone() };
         heart.start(stop.clone()).map_err(|error| {
             Code::Internal.because(format!("The heartbeat cannot start: {error}"))
         })?;
-        Ok(Self::Row { last_failure, heartbeat: stop.drop_guard() })
+        Ok(Self::Row { pulse, heartbeat: stop.drop_guard() })
     }
 
-    /// After a database outage every lease looks dead. The others get one lease's time to renew.
+    /// After the database was down or slow, every lease looks dead. So a node judges others only
+    /// once it has renewed its own on time for a whole lease.
     pub(crate) fn may_take_over(&self) -> bool {
         match self {
             Self::Folder { .. } => true,
-            Self::Row { last_failure, .. } => last_failure
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .is_none_or(|at| at.elapsed() > LEASE),
+            Self::Row { pulse, .. } => pulse.steady_for(Instant::now()) > LEASE,
+        }
+    }
+
+    /// Whether no other node can have taken this one for dead since `then`.
+    pub(crate) fn held_since(&self, then: Instant) -> bool {
+        match self {
+            Self::Folder { .. } => true,
+            Self::Row { pulse, .. } => then.elapsed() < pulse.steady_for(Instant::now()).max(DOUBT),
         }
     }
 
@@ -85,10 +100,32 @@ impl Lease {
     }
 }
 
+/// The first and the last of the latest run of timely renewals.
+pub(crate) struct Pulse(Mutex<(Instant, Instant)>);
+
+impl Pulse {
+    fn starting(now: Instant) -> Self {
+        Self(Mutex::new((now, now)))
+    }
+
+    fn renewed(&self, now: Instant) {
+        let (first, last) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if now - *last > DOUBT {
+            *first = now;
+        }
+        *last = now;
+    }
+
+    fn steady_for(&self, now: Instant) -> Duration {
+        let (first, last) = *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if now - last > DOUBT { Duration::ZERO } else { now - first }
+    }
+}
+
 struct Heart {
     database: Database,
     node: NodeId,
-    last_failure: Arc<Mutex<Option<Instant>>>,
+    pulse: Arc<Pulse>,
 }
 
 impl Heart {
@@ -111,12 +148,11 @@ impl Heart {
                 renew(&mut connection, &self.node).await.map(|()| connection)
             };
             match within(LEASE, renewal).await {
-                Ok(connection) => kept = Some(connection),
-                Err(error) => {
-                    tracing::warn!(%error, "this node's lease was not renewed");
-                    *self.last_failure.lock().unwrap_or_else(PoisonError::into_inner) =
-                        Some(Instant::now());
+                Ok(connection) => {
+                    kept = Some(connection);
+                    self.pulse.renewed(Instant::now());
                 }
+                Err(error) => tracing::warn!(%error, "this node's lease was not renewed"),
             }
         }
     }
@@ -129,4 +165,20 @@ async fn renew(connection: &mut AnyConnection, node: &NodeId) -> sqlx::Result<()
         LEASE.as_millis()
     );
     sqlx::query(AssertSqlSafe(sql)).bind(node.as_str()).execute(connection).await.map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_late_renewal_starts_the_count_again() {
+        let start = Instant::now();
+        let (pulse, at) = (Pulse::starting(start), |second| start + Duration::from_secs(second));
+        (1..=6).for_each(|second| pulse.renewed(at(second)));
+        assert_eq!(pulse.steady_for(at(7)).as_secs(), 7);
+        assert_eq!(pulse.steady_for(at(10)).as_secs(), 0);
+        pulse.renewed(at(11));
+        assert_eq!(pulse.steady_for(at(12)).as_secs(), 1);
+    }
 }

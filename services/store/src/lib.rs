@@ -14,11 +14,12 @@ mod inbox;
 mod json;
 mod lease;
 mod migrate;
+mod outage;
 mod step;
 mod task;
 mod writer;
 
-use dispatchd_domain::{NodeId, Result};
+use dispatchd_domain::{Error, NodeId, Result};
 use sqlx::AnyPool;
 
 pub use accept::Accepted;
@@ -26,9 +27,9 @@ pub use app_database::AppDatabase;
 pub use claim::{Awake, Claim, Loaded, Sweep};
 pub use engine::Location;
 pub use folder::FolderLock;
-pub use inbox::{Aftermath, Cause, Ending, Wake};
+pub use inbox::{Aftermath, Cause, Ending, Numbered, Wake};
 pub use migrate::Migration;
-pub use step::{Step, Stepped};
+pub use step::{Ownership, Step, Stepped};
 pub use task::{Cursor, Found, Page, TaskFilter};
 
 use crate::{engine::Database, error::OrStoreError, lease::Lease, writer::Writer};
@@ -72,6 +73,11 @@ impl Store {
             .await
             .map(drop)
             .or_store_error()
+    }
+
+    /// Why no write has been committed for the last few seconds, if they have been failing.
+    pub fn write_outage(&self) -> Option<Error> {
+        self.writer.outage()
     }
 
     /// Gives up the lease, so that other nodes need not wait for it to run out.

@@ -5,13 +5,7 @@ use std::sync::Arc;
 use dispatchd_domain::{Entry, JOURNAL_FORMAT, Outcome, Request, Result, TaskId, Timestamp, Usage};
 use sqlx::{AssertSqlSafe, Row};
 
-use crate::{
-    Aftermath, Claim, Ending, Store,
-    engine::Tx,
-    json::encode,
-    task::{self, Found},
-    writer::Write,
-};
+use crate::{Aftermath, Claim, Ending, Store, Wake, engine::Tx, json::encode, task, writer::Write};
 
 /// Keeps a statement's parameters, and the number of distinct statements, small.
 const ENTRIES_PER_INSERT: usize = 8;
@@ -21,27 +15,34 @@ pub struct Step {
     /// The length of the journal before these entries.
     pub position: u64,
     pub entries: Vec<Entry>,
-    /// The notices that these entries cover, by number. Its end is the last one read.
-    pub notices: std::ops::RangeInclusive<i64>,
-    /// Give the conversation up, unless a notice is unread.
-    pub release: bool,
+    /// The number of the last notice that the journal covers after these entries.
+    pub inbox_read: i64,
+    /// Whether these entries cover any notice, which can then leave the inbox.
+    pub took_notices: bool,
+    pub then: Ownership,
+}
+
+/// What becomes of the conversation after a step. It is kept in any case if a notice is unread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ownership {
+    Keep,
+    /// There is nothing to do until the next notice.
+    Park,
+    /// There is more to do, and any sweeper may take it.
+    HandOver,
 }
 
 #[derive(Debug)]
 pub enum Stepped {
-    Held {
-        inbox_written: i64,
-        aftermath: Aftermath,
-    },
+    Held { inbox_written: i64, aftermath: Aftermath },
     Released(Aftermath),
-    /// Another claim has been made. Nothing was written.
-    Fenced,
 }
 
 impl Store {
     /// Appends the entries and does what they say: stores delegated tasks, ends tasks and tells
-    /// their parents. After an error it is safe to send the same step again.
-    pub async fn step_commit(&self, claim: &Claim, step: &Arc<Step>) -> Result<Stepped> {
+    /// their parents. Gives `None`, and writes nothing, if the claim is stale. After an error it is
+    /// safe to send the same step again.
+    pub async fn step_commit(&self, claim: &Claim, step: &Arc<Step>) -> Result<Option<Stepped>> {
         self.writer.write(Commit { claim: claim.clone(), step: step.clone() }).await
     }
 }
@@ -51,58 +52,45 @@ struct Commit {
     step: Arc<Step>,
 }
 
+/// Why the fence did not match.
+enum Mismatch {
+    UnreadNotice {
+        inbox_written: i64,
+    },
+    /// An earlier try of this step did commit. Sweepers make up for its lost aftermath.
+    Committed(Stepped),
+    StaleClaim,
+}
+
 impl Write for Commit {
     const NAME: &'static str = "step";
-    type Output = Stepped;
+    type Output = Option<Stepped>;
 
-    async fn run(&self, tx: &mut Tx<'_>) -> sqlx::Result<Stepped> {
+    async fn run(&self, tx: &mut Tx<'_>) -> sqlx::Result<Self::Output> {
         for entry in &self.step.entries {
             if let Entry::Ended { reply_to: Some(call), .. } = entry {
                 tx.lock(&call.conversation).await?;
             }
         }
 
-        let (mut inbox_written, mut release) = (*self.step.notices.end(), self.step.release);
-        if !self.advance(tx, inbox_written, release).await? {
-            inbox_written = match self.diagnose(tx).await? {
-                Ok(unread) => unread,
-                Err(stepped) => return Ok(stepped),
-            };
-            release = false;
-            if !self.advance(tx, inbox_written, release).await? {
-                return Ok(Stepped::Fenced);
+        let (mut inbox_written, mut then) = (self.step.inbox_read, self.step.then);
+        while !self.advance(tx, inbox_written, then).await? {
+            match self.diagnose(tx).await? {
+                // The row is locked now, so the next try matches.
+                Mismatch::UnreadNotice { inbox_written: last } => {
+                    (inbox_written, then) = (last, Ownership::Keep)
+                }
+                Mismatch::Committed(stepped) => return Ok(Some(stepped)),
+                Mismatch::StaleClaim => return Ok(None),
             }
         }
 
         self.append(tx).await?;
-        let mut aftermath = Aftermath::default();
-        for entry in &self.step.entries {
-            match entry {
-                Entry::CallDelegated { request, .. } => {
-                    self.delegate(tx, request, &mut aftermath).await?
-                }
-                Entry::Ended { task, reply_to, outcome, usage } => {
-                    let Some(ending) = tx.task_end(task, outcome, *usage).await? else { continue };
-                    aftermath.endings.push(ending);
-                    if reply_to.is_some() {
-                        let child = task::by_id(&mut *tx.sql, task)
-                            .await?
-                            .ok_or(sqlx::Error::RowNotFound)?;
-                        aftermath.wakes.extend(tx.answer_parent(child.task).await?);
-                    }
-                }
-                Entry::Asked(_)
-                | Entry::Replied(_)
-                | Entry::CallStarted { .. }
-                | Entry::CallEnded { .. }
-                | Entry::CallAnswered { .. } => {}
-            }
-        }
-        Ok(if release {
-            Stepped::Released(aftermath)
-        } else {
-            Stepped::Held { inbox_written, aftermath }
-        })
+        let aftermath = self.carry_out(tx).await?;
+        Ok(Some(match then {
+            Ownership::Keep => Stepped::Held { inbox_written, aftermath },
+            Ownership::Park | Ownership::HandOver => Stepped::Released(aftermath),
+        }))
     }
 }
 
@@ -122,17 +110,8 @@ impl Commit {
         &self,
         tx: &mut Tx<'_>,
         inbox_written: i64,
-        release: bool,
+        then: Ownership,
     ) -> sqlx::Result<bool> {
-        macro_rules! advance {
-            ($also:literal) => {
-                concat!(
-                    "UPDATE conversation SET position = $4, open_tasks = open_tasks - $6, format = $7, takeovers = 0",
-                    $also,
-                    " WHERE id = $1 AND epoch = $2 AND position = $3 AND inbox_written = $5 AND owner IS NOT NULL"
-                )
-            };
-        }
         let (before, after) = self.positions()?;
         let ended: i64 = self
             .step
@@ -140,25 +119,25 @@ impl Commit {
             .iter()
             .map(|entry| i64::from(matches!(entry, Entry::Ended { .. })))
             .sum();
-        let done = sqlx::query(if release {
-            advance!(", owner = NULL, wake_at = NULL")
-        } else {
-            advance!("")
-        })
+        let done = sqlx::query(
+            "UPDATE conversation
+             SET position = $4, open_tasks = open_tasks - $6, format = $7, takeovers = 0,
+                 owner = CASE WHEN $8 = 1 THEN owner END, wake_at = $9
+             WHERE id = $1 AND epoch = $2 AND position = $3 AND inbox_written = $5 AND owner IS NOT NULL",
+        )
         .bind(self.claim.conversation().as_str())
         .bind(self.claim.epoch())
         .bind(before)
         .bind(after)
         .bind(inbox_written)
         .bind(ended)
-        .bind(JOURNAL_FORMAT)
+        .bind(JOURNAL_FORMAT).bind(i64::from(then == Ownership::Keep)).bind((then != Ownership::Park).then(|| Timestamp::now().0))
         .execute(&mut *tx.sql)
         .await?;
         Ok(done.rows_affected() == 1)
     }
 
-    /// Why the fence did not match: the number of an unread notice, or else the step's result.
-    async fn diagnose(&self, tx: &mut Tx<'_>) -> sqlx::Result<Result<i64, Stepped>> {
+    async fn diagnose(&self, tx: &mut Tx<'_>) -> sqlx::Result<Mismatch> {
         tx.lock(self.claim.conversation()).await?;
         let row = sqlx::query(
             "SELECT epoch, position, owner, inbox_written FROM conversation WHERE id = $1",
@@ -170,20 +149,13 @@ impl Commit {
             (row.try_get("position")?, row.try_get("inbox_written")?);
         let owned = row.try_get::<Option<String>, _>("owner")?.is_some();
         let (before, after) = self.positions()?;
-        Ok(if row.try_get::<i64, _>("epoch")? != self.claim.epoch() {
-            Err(Stepped::Fenced)
-        } else if owned && position == before {
-            Ok(inbox_written)
-        } else if position != after {
-            Err(Stepped::Fenced)
-        } else {
-            // An earlier try of this step did commit. Sweepers make up for its lost aftermath.
-            let aftermath = Aftermath::default();
-            Err(if owned {
-                Stepped::Held { inbox_written, aftermath }
-            } else {
-                Stepped::Released(aftermath)
-            })
+        let aftermath = Aftermath::default();
+        Ok(match owned {
+            _ if row.try_get::<i64, _>("epoch")? != self.claim.epoch() => Mismatch::StaleClaim,
+            true if position == before => Mismatch::UnreadNotice { inbox_written },
+            _ if position != after => Mismatch::StaleClaim,
+            true => Mismatch::Committed(Stepped::Held { inbox_written, aftermath }),
+            false => Mismatch::Committed(Stepped::Released(aftermath)),
         })
     }
 
@@ -210,12 +182,40 @@ impl Commit {
             }
             insert.execute(&mut *tx.sql).await?;
         }
-        if !self.step.notices.is_empty() {
+        if self.step.took_notices {
             let delete =
                 sqlx::query("DELETE FROM inbox WHERE conversation_id = $1 AND number <= $2");
-            delete.bind(conversation).bind(self.step.notices.end()).execute(&mut *tx.sql).await?;
+            delete.bind(conversation).bind(self.step.inbox_read).execute(&mut *tx.sql).await?;
         }
         Ok(())
+    }
+
+    /// Does what the entries say.
+    async fn carry_out(&self, tx: &mut Tx<'_>) -> sqlx::Result<Aftermath> {
+        let mut aftermath = Aftermath::default();
+        for entry in &self.step.entries {
+            match entry {
+                Entry::CallDelegated { request, .. } => {
+                    aftermath.wakes.extend(self.delegate(tx, request).await?)
+                }
+                Entry::Ended { task, reply_to, outcome, usage } => {
+                    let Some(ending) = tx.task_end(task, outcome, *usage).await? else { continue };
+                    aftermath.endings.push(ending);
+                    if reply_to.is_some() {
+                        let child = task::by_id(&mut *tx.sql, task)
+                            .await?
+                            .ok_or(sqlx::Error::RowNotFound)?;
+                        aftermath.wakes.extend(tx.answer_parent(child.task).await?);
+                    }
+                }
+                Entry::Asked(_)
+                | Entry::Replied(_)
+                | Entry::CallStarted { .. }
+                | Entry::CallEnded { .. }
+                | Entry::CallAnswered { .. } => {}
+            }
+        }
+        Ok(aftermath)
     }
 
     /// A canceled task gets no new children. Its cancel notice closes the call.
@@ -223,15 +223,13 @@ impl Commit {
         &self,
         tx: &mut Tx<'_>,
         request: &Arc<Request>,
-        aftermath: &mut Aftermath,
-    ) -> sqlx::Result<()> {
-        let Some(parent) = &request.parent else { return Ok(()) };
-        if let Some(Found { task, .. }) = task::by_id(&mut *tx.sql, &parent.task).await?
-            && task.outcome.is_none()
-        {
-            aftermath.wakes.push(tx.task_delegate(request, self.claim.root()).await?);
+    ) -> sqlx::Result<Option<Wake>> {
+        match &request.parent {
+            Some(parent) if task::ending(&mut *tx.sql, &parent.task).await?.is_none() => {
+                tx.task_delegate(request, self.claim.root()).await.map(Some)
+            }
+            Some(_) | None => Ok(None),
         }
-        Ok(())
     }
 }
 

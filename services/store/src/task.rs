@@ -6,7 +6,10 @@ use dispatchd_domain::{
 };
 use sqlx::{Any, AssertSqlSafe, Executor, Row, any::AnyRow};
 
-use crate::{Store, error::OrStoreError, json::Columns};
+use crate::{Ending, Store, error::OrStoreError, json::Columns};
+
+/// A page ends early once its tasks hold this much, since each can be as big as a request.
+const PAGE_BYTES: i64 = 4 << 20;
 
 macro_rules! select {
     ($rest:literal) => {
@@ -58,6 +61,11 @@ impl Store {
         }))
     }
 
+    /// How a task ended, if it has. Its request, which may be big, is not read.
+    pub async fn task_ending(&self, id: &TaskId) -> Result<Option<Ending>> {
+        ending(&self.readers, id).await.or_store_error()
+    }
+
     /// The task that an earlier copy of this request made.
     pub async fn task_of_message(&self, request: &Request) -> Result<Option<Found>> {
         by_message(&self.readers, request).await.or_store_error()
@@ -90,24 +98,58 @@ impl Store {
         };
         let count = query(format!("SELECT count(*) FROM task {matching}"))
             .try_map(|row: AnyRow| row.try_get(0));
-        let order = "AND (updated_at, id) < ($7, $8) ORDER BY updated_at DESC, id DESC LIMIT $9";
-        let page = query(format!("{} {matching} {order}", select!("")))
+        let page = |select: &str, limit: usize| {
+            query(format!("{select} {matching} AND (updated_at, id) < ($7, $8) ORDER BY updated_at DESC, id DESC LIMIT $9"))
             .bind(filter.after.as_ref().map_or(i64::MAX, |after| after.updated_at.0))
-            .bind(filter.after.as_ref().map_or("", |after| after.task.as_str()))
-            .bind(i64::from(filter.page_size) + 1)
-            .try_map(|row| found(row).map(|found| found.task));
-        let (total, mut tasks) =
-            futures::try_join!(count.fetch_one(&self.readers), page.fetch_all(&self.readers))
+            .bind(filter.after.as_ref().map_or("", |after| after.task.as_str())).bind(i64::try_from(limit).unwrap_or(i64::MAX))
+        };
+        let sizes = "SELECT CAST(octet_length(request) + COALESCE(octet_length(outcome), 0) AS BIGINT) FROM task";
+        let sizes = page(sizes, filter.page_size.into()).try_map(|row: AnyRow| row.try_get(0));
+        let (total, sizes) =
+            futures::try_join!(count.fetch_one(&self.readers), sizes.fetch_all(&self.readers))
                 .or_store_error()?;
 
-        let more = tasks.len() > filter.page_size.into();
-        tasks.truncate(filter.page_size.into());
+        let length = fitting(&sizes).unwrap_or(filter.page_size.into());
+        let tasks = page(select!(""), length + 1).try_map(|row| found(row).map(|found| found.task));
+        let mut tasks = tasks.fetch_all(&self.readers).await.or_store_error()?;
+        let more = tasks.len() > length;
+        tasks.truncate(length);
         let next = tasks
             .last()
             .filter(|_| more)
             .map(|last| Cursor { updated_at: last.updated_at, task: last.id().clone() });
         Ok(Page { tasks, next, total })
     }
+}
+
+/// How many tasks of these sizes fill a page, if they do.
+fn fitting(sizes: &[i64]) -> Option<usize> {
+    let mut bytes = 0;
+    sizes
+        .iter()
+        .position(|size| {
+            bytes += size;
+            bytes >= PAGE_BYTES
+        })
+        .map(|last| last + 1)
+}
+
+pub(crate) async fn ending(
+    sql: impl Executor<'_, Database = Any>,
+    id: &TaskId,
+) -> sqlx::Result<Option<Ending>> {
+    sqlx::query("SELECT outcome, usage, updated_at FROM task WHERE id = $1 AND state <> 'working'")
+        .bind(id.as_str())
+        .try_map(|row: AnyRow| {
+            Ok(Ending {
+                task: id.clone(),
+                outcome: row.json("outcome")?,
+                usage: row.json("usage")?,
+                at: Timestamp(row.try_get("updated_at")?),
+            })
+        })
+        .fetch_optional(sql)
+        .await
 }
 
 pub(crate) async fn by_id(
@@ -129,6 +171,19 @@ pub(crate) async fn by_message(
         .try_map(found)
         .fetch_optional(sql)
         .await
+}
+
+pub(crate) async fn oldest_working(
+    sql: impl Executor<'_, Database = Any>,
+    conversation: &ConversationId,
+) -> sqlx::Result<Option<Found>> {
+    sqlx::query(select!(
+        "WHERE conversation_id = $1 AND state = 'working' ORDER BY created_at, id LIMIT 1"
+    ))
+    .bind(conversation.as_str())
+    .try_map(found)
+    .fetch_optional(sql)
+    .await
 }
 
 pub(crate) async fn working_children(

@@ -3,7 +3,10 @@
 //! On SQLite, all that is waiting shares one transaction and so one fsync. There is no timer: a
 //! lone write never waits. On Postgres, several connections each commit one write at a time.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use dispatchd_domain::{Code, Error, Result};
 use futures::future::BoxFuture;
@@ -13,6 +16,7 @@ use tokio::sync::{Mutex, mpsc, oneshot};
 use crate::{
     engine::{Database, Tx, within},
     error::store_error,
+    outage::Outage,
 };
 
 const QUEUE: usize = 4096;
@@ -32,20 +36,25 @@ pub(crate) trait Write: Send + Sync + 'static {
 
 pub(crate) struct Writer {
     queue: mpsc::Sender<Box<dyn Job>>,
+    outage: Arc<Outage>,
 }
 
 impl Writer {
     pub(crate) fn start(database: &Database) -> Self {
         let (queue, jobs) = mpsc::channel(QUEUE);
-        let jobs = Arc::new(Mutex::new(jobs));
+        let (jobs, outage) = (Arc::new(Mutex::new(jobs)), Arc::<Outage>::default());
         let (lanes, batch) =
             if database.is_postgres() { (POSTGRES_CONNECTIONS, 1) } else { (1, SQLITE_BATCH) };
         for _ in 0..lanes {
-            tokio::spawn(
-                Lane { database: database.clone(), connection: None }.drain(jobs.clone(), batch),
-            );
+            let lane =
+                Lane { database: database.clone(), connection: None, outage: outage.clone() };
+            tokio::spawn(lane.drain(jobs.clone(), batch));
         }
-        Self { queue }
+        Self { queue, outage }
+    }
+
+    pub(crate) fn outage(&self) -> Option<Error> {
+        self.outage.cause()
     }
 
     /// Returns once the write is committed. After an error it may or may not be.
@@ -105,6 +114,7 @@ impl<W: Write> Job for Queued<W> {
 struct Lane {
     database: Database,
     connection: Option<AnyConnection>,
+    outage: Arc<Outage>,
 }
 
 enum Failure {
@@ -117,6 +127,7 @@ impl Lane {
     async fn drain(mut self, jobs: Arc<Mutex<mpsc::Receiver<Box<dyn Job>>>>, limit: usize) {
         let mut batch = Vec::new();
         while jobs.lock().await.recv_many(&mut batch, limit).await > 0 {
+            let began = Instant::now();
             let mut outcome = self.commit(&mut batch).await;
             // One bad write must fail alone. And where two nodes raced to insert the same key,
             // the loser finds the winner's row on its second try.
@@ -125,12 +136,14 @@ impl Lane {
                 if rerun {
                     outcome = self.commit(std::slice::from_mut(&mut job)).await;
                 }
-                job.settle(match &outcome {
+                let committed = match &outcome {
                     Ok(()) => Ok(()),
                     Err(Failure::Write(error) | Failure::Transaction(error)) => {
                         Err(store_error(error))
                     }
-                });
+                };
+                self.outage.record(began, &committed);
+                job.settle(committed);
             }
         }
     }

@@ -31,7 +31,6 @@ impl Turn {
                     step.record(Entry::CallEnded { index: call.index, result });
                 }
             }
-            Input::Abandoned(error) => step.end(Outcome::Failed(error)),
         }
         step.finish(thinking)
     }

@@ -30,8 +30,6 @@ pub enum Input {
         call: CallId,
         result: CallResult,
     },
-    /// The working task cannot go on.
-    Abandoned(Error),
 }
 
 /// What to do about one tool call.

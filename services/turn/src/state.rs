@@ -96,6 +96,11 @@ impl Turn {
         }
     }
 
+    /// Whether the next thing to do is a model call.
+    pub fn is_thinking(&self) -> bool {
+        self.thinking_since().is_some()
+    }
+
     pub(crate) fn thinking_since(&self) -> Option<u64> {
         match self.phase()? {
             Phase::Thinking { since } => Some(*since),

@@ -59,3 +59,8 @@ pub(crate) async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
 pub(crate) fn unique() -> String {
     format!("t{:016x}", rand::random::<u64>())
 }
+
+/// Objects inside one another.
+pub(crate) fn nested(levels: usize) -> serde_json::Value {
+    (0..levels).fold(1.into(), |inner, _| serde_json::json!({ "a": inner }))
+}

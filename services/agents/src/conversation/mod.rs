@@ -16,6 +16,7 @@ use actix::{
 };
 use dispatchd_bus::Signal;
 use dispatchd_domain::{Code, Notice, Outcome, Request, Result};
+use dispatchd_store::Ownership;
 use dispatchd_turn::{Decision, Effect, Input, Turn};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -121,13 +122,20 @@ impl Conversation {
         if !self.decided.needs_commit() {
             cleared.append(&mut self.decided.effects);
         }
-        cleared.retain(|effect| self.turn.awaits(effect));
+        // On a node that is stopping, the next model call is left to the next owner.
+        let stopping = self.seat.agents.stopping.is_cancelled();
+        let wanted = |effect: &Effect| {
+            self.turn.awaits(effect) && !(stopping && matches!(effect, Effect::CallModel { .. }))
+        };
+        cleared.retain(wanted);
+        self.decided.effects.retain(wanted);
         cleared.into_iter().for_each(|effect| self.start_effect(effect, ctx));
 
-        self.decided.effects.retain(|effect| self.turn.awaits(effect));
-        let idle = self.running.is_empty() && self.decided.effects.is_empty();
-        if idle || self.decided.needs_commit() {
-            self.commit(idle, ctx);
+        if self.running.is_empty() && self.decided.effects.is_empty() {
+            let then = if self.turn.is_thinking() { Ownership::HandOver } else { Ownership::Park };
+            self.commit(then, ctx);
+        } else if self.decided.needs_commit() {
+            self.commit(Ownership::Keep, ctx);
         }
     }
 

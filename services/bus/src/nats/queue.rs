@@ -13,11 +13,11 @@ use futures::{
     stream::{self, BoxStream},
 };
 
-use super::{seal::Seal, unreachable};
+use super::{
+    seal::{REPLY_TO, Seal},
+    unreachable,
+};
 use crate::{Delivery, Envelope};
-
-/// JetStream uses a message's own reply subject for its acknowledgement, so a sender names ours here.
-const REPLY_TO: &str = "Dispatchd-Reply-To";
 
 const MAX_BYTES: i64 = 256 << 20;
 const MAX_AGE: Duration = Duration::from_secs(60 * 60);

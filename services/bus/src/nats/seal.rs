@@ -1,6 +1,6 @@
 //! The headers that say who an envelope is from, and prove it.
 
-use async_nats::HeaderMap;
+use async_nats::{HeaderMap, HeaderValue};
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD as BASE64};
 use dispatchd_domain::{Code, Principal, Proof, Result};
 use hmac::{Hmac, KeyInit, Mac};
@@ -9,6 +9,8 @@ use sha2::Sha256;
 
 const CALLER: &str = "Dispatchd-Caller";
 const SIGNATURE: &str = "Dispatchd-Signature";
+/// JetStream uses a message's own reply subject for its acknowledgement, so a sender names ours here.
+pub(super) const REPLY_TO: &str = "Dispatchd-Reply-To";
 
 pub(super) struct Seal(Hmac<Sha256>);
 
@@ -34,7 +36,7 @@ impl Seal {
         headers.insert("A2A-Version", "1.0");
         headers.insert(
             SIGNATURE,
-            BASE64.encode(self.mac(subject, &caller, body).finalize().into_bytes()),
+            BASE64.encode(self.mac([subject, &caller, ""], body).finalize().into_bytes()),
         );
         headers.insert(CALLER, caller);
         headers
@@ -49,18 +51,17 @@ impl Seal {
     ) -> Option<Principal> {
         let caller = headers.get(CALLER)?.as_str();
         let signature = BASE64.decode(headers.get(SIGNATURE)?.as_str()).ok()?;
-        self.mac(subject, caller, body).verify_slice(&signature).ok()?;
+        let reply_to = headers.get(REPLY_TO).map_or("", HeaderValue::as_str);
+        self.mac([subject, caller, reply_to], body).verify_slice(&signature).ok()?;
         let Caller { org, subject } = serde_json::from_slice(&BASE64.decode(caller).ok()?).ok()?;
         Some(Principal { org, subject: subject.to_lowercase(), proof: Proof::SharedSecret })
     }
 
-    fn mac(&self, subject: &str, caller: &str, body: &[u8]) -> Hmac<Sha256> {
-        self.0
-            .clone()
-            .chain_update(subject)
-            .chain_update("\n")
-            .chain_update(caller)
-            .chain_update("\n")
-            .chain_update(body)
+    /// `lines` are the subject, the caller and the subject to reply to. None can hold a line feed.
+    fn mac(&self, lines: [&str; 3], body: &[u8]) -> Hmac<Sha256> {
+        let head = lines
+            .into_iter()
+            .fold(self.0.clone(), |mac, line| mac.chain_update(line).chain_update("\n"));
+        head.chain_update(body)
     }
 }
