@@ -69,7 +69,9 @@ CREATE TABLE task (
     UNIQUE (org, subject, app, message_id)
 );
 
-CREATE INDEX task_recent ON task (org, subject, app, updated_at, id);
+-- The condition always holds. Only listings state it, which keeps Postgres from choosing this index
+-- to find one message: on a new table it looks as cheap as the unique one, and plans are kept.
+CREATE INDEX task_recent ON task (org, subject, app, updated_at, id) WHERE updated_at > 0;
 CREATE INDEX task_of_conversation ON task (conversation_id);
 CREATE INDEX task_children ON task (parent_id) WHERE parent_id IS NOT NULL;
 

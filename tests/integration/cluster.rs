@@ -254,3 +254,20 @@ async fn postgres_alone_works_and_outlives_its_connections() {
         "[echo: hi]\n"
     );
 }
+
+#[tokio::test]
+#[ignore = "needs Postgres and NATS: use tests/run"]
+async fn no_lookup_reads_more_as_the_tables_grow() {
+    let fake = Fake::start();
+    let site = Site::with_fake(Engine::Cluster, &fake).await;
+    let server = site.serve_with(&[], &[NO_SWEEPER]).await;
+    for _ in 0..100 {
+        answer(&server.ask("ask shop call charge").await);
+    }
+    server.stop(Signal::TERM).await;
+    let counted = "pg_stat_user_tables WHERE relname = 'task' AND n_tup_ins = 200";
+    until("the statistics are in", async || site.count(counted).await == 1).await;
+    let wasteful: Vec<String> = sqlx::query_scalar("SELECT CAST(indexrelname AS TEXT) FROM pg_stat_user_indexes WHERE idx_tup_read > 10 * idx_scan")
+        .fetch_all(&mut site.database().await).await.unwrap();
+    assert_eq!(wasteful, [""; 0]);
+}

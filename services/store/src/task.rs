@@ -84,7 +84,7 @@ impl Store {
                 "conversation_id =
                    (SELECT id FROM conversation WHERE org = $1 AND subject = $2 AND app = $3 AND context_id = $4)"
             }
-            None => "org = $1 AND subject = $2 AND app = $3 AND $4 IS NULL",
+            None => "org = $1 AND subject = $2 AND app = $3 AND $4 IS NULL AND updated_at > 0",
         };
         let matching = format!("WHERE {scope} AND ($5 IS NULL OR state = $5) AND updated_at >= $6");
         let query = |sql: String| {
