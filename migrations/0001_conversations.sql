@@ -1,10 +1,12 @@
--- One file serves SQLite and Postgres, so the only types are TEXT and BIGINT.
+-- One file serves SQLite and Postgres, so the only types are TEXT, BIGINT and DOUBLE PRECISION.
 -- Times are milliseconds since the Unix epoch. JSON is TEXT.
 
 -- One lease for each running process, on the database's clock.
 CREATE TABLE node (
     id         TEXT   NOT NULL PRIMARY KEY,
-    expires_at BIGINT NOT NULL
+    expires_at BIGINT NOT NULL,
+    -- What a server says of itself. NULL for a command that does its own work.
+    report     TEXT
 );
 
 CREATE TABLE conversation (
@@ -52,26 +54,33 @@ CREATE TABLE journal (
 );
 
 CREATE TABLE task (
-    id              TEXT   NOT NULL PRIMARY KEY,
-    org             TEXT   NOT NULL,
-    subject         TEXT   NOT NULL,
-    app             TEXT   NOT NULL,
-    message_id      TEXT   NOT NULL,
-    conversation_id TEXT   NOT NULL,
-    root_id         TEXT   NOT NULL,
-    parent_id       TEXT,
-    state           TEXT   NOT NULL,
-    created_at      BIGINT NOT NULL,
-    updated_at      BIGINT NOT NULL,
-    usage           TEXT,
-    outcome         TEXT,
-    request         TEXT   NOT NULL,
-    UNIQUE (org, subject, app, message_id)
+    id                 TEXT   NOT NULL PRIMARY KEY,
+    org                TEXT   NOT NULL,
+    subject            TEXT   NOT NULL,
+    app                TEXT   NOT NULL,
+    conversation_id    TEXT   NOT NULL,
+    root_id            TEXT   NOT NULL,
+    parent_id          TEXT,
+    state              TEXT   NOT NULL,
+    created_at         BIGINT NOT NULL,
+    updated_at         BIGINT NOT NULL,
+    -- What its own model calls spent, for sums.
+    input_tokens       BIGINT NOT NULL DEFAULT 0,
+    output_tokens      BIGINT NOT NULL DEFAULT 0,
+    cache_read_tokens  BIGINT NOT NULL DEFAULT 0,
+    cache_write_tokens BIGINT NOT NULL DEFAULT 0,
+    usd                DOUBLE PRECISION NOT NULL DEFAULT 0,
+    -- What it spent with all that it delegated.
+    usage              TEXT,
+    outcome            TEXT,
+    request            TEXT   NOT NULL
 );
 
--- The condition always holds. Only listings state it, which keeps Postgres from choosing this index
--- to find one message: on a new table it looks as cheap as the unique one, and plans are kept.
-CREATE INDEX task_recent ON task (org, subject, app, updated_at, id) WHERE updated_at > 0;
+CREATE INDEX task_recent ON task (org, subject, app, updated_at, id);
+CREATE INDEX task_of_org ON task (org, id);
+CREATE INDEX task_of_subject ON task (org, subject, id);
+CREATE INDEX task_of_app ON task (org, app, id);
+CREATE INDEX task_not_completed ON task (org, state, id) WHERE state <> 'completed';
 CREATE INDEX task_of_conversation ON task (conversation_id);
 CREATE INDEX task_children ON task (parent_id) WHERE parent_id IS NOT NULL;
 

@@ -14,11 +14,7 @@ async fn only_probes_and_cards_need_no_credential() {
     let fake = Fake::start();
     let site = Site::with_fake(Engine::Embedded, &fake).await;
     let server = site.serve().await;
-    let ana = |more: Value| {
-        let mut claims = json!({ "sub": "ana@example.com" });
-        claims.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
-        Some(jwt(claims, SECRET))
-    };
+    let ana = |more: Value| Some(jwt(merged(json!({ "sub": "ana@example.com" }), more), SECRET));
     let unsigned = "eyJhbGciOiJub25lIn0.eyJzdWIiOiJhQGIuYyIsImV4cCI6NDEwMjQ0NDgwMH0.";
     for (token, cause) in [
         (None, "needs a credential"),

@@ -10,13 +10,6 @@ use crate::support::*;
 
 const NO_SWEEPER: (&str, &str) = ("FAILPOINTS", "sweep=return");
 
-async fn nats() -> async_nats::Client {
-    async_nats::ConnectOptions::with_user_and_password("tester".into(), "tester".into())
-        .connect(setting("DISPATCHD_TEST_NATS"))
-        .await
-        .unwrap()
-}
-
 async fn next_json(subscriber: &mut async_nats::Subscriber) -> (async_nats::Message, Value) {
     let message = tokio::time::timeout(std::time::Duration::from_secs(90), subscriber.next())
         .await

@@ -24,12 +24,7 @@ const DELEGATED_COMMITS: [&str; 8] =
 async fn commit_counts_are_pinned(engine: Engine) {
     let fake = Fake::start();
     let site = Site::with_fake(engine, &fake).await;
-    let server = site
-        .serve_with(
-            &[],
-            &[("RUST_LOG", "dispatchd_store::writer=debug"), ("FAILPOINTS", "sweep=return")],
-        )
-        .await;
+    let server = site.serve_with(&[], &[LOG_COMMITS, ("FAILPOINTS", "sweep=return")]).await;
     let cases: [(&str, &str, &[&str]); 4] = [
         ("dispatch", "hello", &["accept", "step"]),
         ("shop", "call charge", &["accept", "step", "step", "step"]),
@@ -37,13 +32,7 @@ async fn commit_counts_are_pinned(engine: Engine) {
         ("dispatch", DELEGATED, &DELEGATED_COMMITS),
     ];
     for (app, text, expected) in cases {
-        let before = server.log().len();
-        answer(&server.app(app).ask(text).await);
-        let log = server.log().split_off(before);
-        let commits: Vec<_> = log
-            .lines()
-            .filter_map(|line| Some(line.split_once("committed write=")?.1.trim_matches('"')))
-            .collect();
+        let commits = server.commits(async { _ = answer(&server.app(app).ask(text).await) }).await;
         assert_eq!(commits, expected, "{text}");
     }
 }
@@ -65,7 +54,8 @@ async fn a_fault_at_every_commit_ends_in_one_answer(engine: Engine) {
 }
 
 async fn survive(engine: Engine, commit: usize, point: &str, how: &str) {
-    let case = format!("{point}={commit}*off->1*return({how})");
+    // The first start makes the vault, with one commit.
+    let case = format!("{point}={}*off->1*return({how})", commit + 1);
     let fake = Fake::start();
     let site = Site::with_fake(engine, &fake).await;
     let mut server = site.serve_with(&[], &[("FAILPOINTS", &case)]).await;

@@ -3,13 +3,14 @@
 use serde_json::Value;
 
 /// A crate may use only those in earlier rows.
-const ROWS: [&[&str]; 7] = [
+const ROWS: [&[&str]; 8] = [
     &["domain"],
     &["a2a", "bus", "net", "store", "turn", "workspace"],
-    &["identity", "models"],
+    &["identity", "models", "vault"],
     &["actions"],
     &["agents"],
-    &["gateway"],
+    &["admin"],
+    &["control", "gateway"],
     &["dispatchd"],
 ];
 

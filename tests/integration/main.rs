@@ -1,6 +1,6 @@
 //! Tests of the built program, and of the store's contract. One binary, since each costs a link.
 //!
-//! Those marked `ignore` need Postgres, NATS or Python, which `tests/run` provides.
+//! Those marked `ignore` need Postgres, NATS, Python or grpcurl, which `tests/run` provides.
 
 #![cfg(test)]
 
@@ -10,12 +10,20 @@ mod support;
 mod a2a;
 mod access;
 mod actions;
+mod audit;
+mod authorization;
 mod cli;
 mod cluster;
+mod control;
 mod delegation;
 mod docs;
 mod durability;
+mod events;
+mod identity;
 mod layout;
+mod master_key;
 mod models;
+mod secrets;
 mod store;
+mod tasks;
 mod workspace;

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use dispatchd_domain::{
-    AppName, CallId, Code, ContextId, Entry, MessageId, Notice, Outcome, Part, Principal, Proof,
-    Reply, Request, TaskState, Usage,
+    AppName, Audit, CallId, Code, ContextId, Entry, EventSource, MessageId, Notice, Outcome, Part,
+    Principal, Proof, Reply, Request, Result, TaskState, Trail, Usage,
 };
 use dispatchd_store::{
-    Accepted, Cause, Claim, FolderLock, Location, Ownership, Step, Stepped, Store, Sweep,
+    Accepted, Cause, Claim, FolderLock, Intake, Location, Ownership, Step, Stepped, Store, Sweep,
     TaskFilter,
 };
 use futures::future::join_all;
@@ -54,8 +54,23 @@ fn request(context: &str) -> Arc<Request> {
     ))
 }
 
+async fn accept(
+    store: &Store,
+    request: Arc<Request>,
+    max_queued: u32,
+    claim: bool,
+) -> Result<Accepted> {
+    let source = EventSource::a2a(&request.app, &request.principal.subject);
+    let dedup_for = std::time::Duration::from_secs(3600);
+    store.task_accept(request, source, Intake { max_queued, dedup_for, claim }).await
+}
+
+fn audit() -> Audit {
+    Audit::new(Trail::direct(&Principal::owner(Proof::Local)), "task.cancel", "")
+}
+
 async fn claimed(store: &Store, request: &Arc<Request>) -> Claim {
-    store.task_accept(request.clone(), 100, true).await.unwrap().claim.unwrap()
+    accept(store, request.clone(), 100, true).await.unwrap().claim.unwrap()
 }
 
 /// The first step of a conversation.
@@ -63,6 +78,7 @@ fn step(request: &Arc<Request>, more: Vec<Entry>, release: bool) -> Arc<Step> {
     Arc::new(Step {
         position: 0,
         entries: [vec![Entry::Asked(request.clone())], more].concat(),
+        audits: Vec::new(),
         inbox_read: 1,
         took_notices: true,
         then: if release { Ownership::Park } else { Ownership::Keep },
@@ -76,6 +92,7 @@ fn ended(request: &Request, answer: &str) -> Entry {
         reply_to: request.reply_to().cloned(),
         outcome,
         usage: Usage::default(),
+        own_usage: Usage::default(),
     }
 }
 
@@ -96,7 +113,7 @@ async fn a_repeated_message_gives_the_first_task(engine: Engine) {
     let copies = (0..20).map(|n| {
         Arc::new(Request { message: first.message.clone(), ..(*request(&format!("c{n}"))).clone() })
     });
-    let accepted: Vec<Accepted> = join_all(copies.map(|copy| store.task_accept(copy, 100, true)))
+    let accepted: Vec<Accepted> = join_all(copies.map(|copy| accept(&store, copy, 100, true)))
         .await
         .into_iter()
         .map(Result::unwrap)
@@ -154,7 +171,7 @@ async fn a_release_never_misses_a_notice(engine: Engine) {
         let claim = claimed(&store, &first).await;
         let step = step(&first, vec![ended(&first, "done")], true);
         let (release, accept) =
-            (store.step_commit(&claim, &step), store.task_accept(second.clone(), 100, true));
+            (store.step_commit(&claim, &step), accept(&store, second.clone(), 100, true));
         let (stepped, accepted) = if round % 2 == 0 {
             tokio::join!(biased; release, accept)
         } else {
@@ -175,7 +192,7 @@ async fn a_release_never_misses_a_notice(engine: Engine) {
 
 async fn the_queue_of_a_conversation_has_a_bound(engine: Engine) {
     let (site, store) = store(engine).await;
-    let results = join_all((0..10).map(|_| store.task_accept(request("c"), 2, false))).await;
+    let results = join_all((0..10).map(|_| accept(&store, request("c"), 2, false))).await;
     assert_eq!(
         results
             .iter()
@@ -193,7 +210,7 @@ async fn one_bad_write_fails_alone(engine: Engine) {
     let mut requests: Vec<_> = (0..20).map(|n| request(&n.to_string())).collect();
     Arc::make_mut(&mut requests[10]).task = taken.task.clone();
     let results =
-        join_all(requests.into_iter().map(|request| store.task_accept(request, 100, false))).await;
+        join_all(requests.into_iter().map(|request| accept(&store, request, 100, false))).await;
     let failed: Vec<_> = results
         .iter()
         .enumerate()
@@ -235,10 +252,9 @@ async fn a_child_answers_into_its_parents_inbox(engine: Engine) {
 async fn a_canceled_task_gets_no_children_and_stays_canceled(engine: Engine) {
     let (site, store) = store(engine).await;
     let request = request("c");
-    let Accepted { found, claim, .. } =
-        store.task_accept(request.clone(), 100, true).await.unwrap();
-    assert!(store.task_cancel(found.clone()).await.unwrap().is_some());
-    assert!(store.task_cancel(found).await.unwrap().is_none());
+    let Accepted { found, claim, .. } = accept(&store, request.clone(), 100, true).await.unwrap();
+    assert!(store.task_cancel(found.clone(), audit()).await.unwrap().is_some());
+    assert!(store.task_cancel(found, audit()).await.unwrap().is_none());
 
     let claim = claim.unwrap();
     let late =
@@ -255,13 +271,12 @@ async fn a_canceled_task_gets_no_children_and_stays_canceled(engine: Engine) {
 
 async fn a_newer_format_is_left_alone_and_a_newer_schema_opens(engine: Engine) {
     let (site, store) = store(engine).await;
-    let conversation =
-        store.task_accept(request("new"), 100, false).await.unwrap().found.conversation;
-    let old = store.task_accept(request("old"), 100, false).await.unwrap().found.conversation;
+    let conversation = accept(&store, request("new"), 100, false).await.unwrap().found.conversation;
+    let old = accept(&store, request("old"), 100, false).await.unwrap().found.conversation;
     drop(store);
     let from_the_future = "UPDATE conversation SET wake_at = 0; UPDATE conversation SET format = 99 WHERE context_id = 'new';
         INSERT INTO _sqlx_migrations (version, description, success, checksum, execution_time)
-        SELECT 99, description, success, checksum, 0 FROM _sqlx_migrations";
+        SELECT 99, description, success, checksum, 0 FROM _sqlx_migrations WHERE version = 1";
     sqlx::raw_sql(from_the_future).execute(&mut site.database().await).await.unwrap();
 
     let store = open(&site).await;
@@ -276,7 +291,7 @@ async fn a_newer_format_is_left_alone_and_a_newer_schema_opens(engine: Engine) {
 async fn pages_hold_each_task_once(engine: Engine) {
     let (_site, store) = store(engine).await;
     let requests: Vec<_> = (0..25).map(|n| request(["even", "odd"][n % 2])).collect();
-    join_all(requests.iter().map(|request| store.task_accept(request.clone(), 100, false))).await;
+    join_all(requests.iter().map(|request| accept(&store, request.clone(), 100, false))).await;
     let Request { principal, app, .. } = &*requests[0];
 
     let (mut filter, mut listed) =
@@ -306,7 +321,7 @@ async fn a_page_of_big_tasks_ends_early(engine: Engine) {
     for _ in 0..5 {
         let big =
             Request { parts: vec![Part::Text("x".repeat(2 << 20))], ..(*request("c")).clone() };
-        store.task_accept(Arc::new(big), 100, false).await.unwrap();
+        accept(&store, Arc::new(big), 100, false).await.unwrap();
     }
     let (mut filter, mut lengths) =
         (TaskFilter { page_size: 100, ..TaskFilter::default() }, Vec::new());
@@ -328,7 +343,7 @@ async fn giving_up_fails_one_task_and_cancels_its_children(engine: Engine) {
     let claim = claimed(&store, &first).await;
     let (child, entry) = delegation(&first, &claim);
     store.step_commit(&claim, &step(&first, vec![entry], false)).await.unwrap();
-    store.task_accept(queued.clone(), 100, false).await.unwrap();
+    accept(&store, queued.clone(), 100, false).await.unwrap();
 
     let (seen, cause) =
         (store.conversations_owned().await.unwrap().remove(0), Code::Internal.because("given up"));

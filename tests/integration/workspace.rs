@@ -51,7 +51,7 @@ async fn check_reports_every_error_with_file_line_and_remedy() {
         ("apps/shop/actions/b.yaml", 2, "unknown input field `nothing`", "define it"),
         ("apps/shop/actions/b.yaml", 4, "`allow` has no value", "[]"),
         ("apps/shop/actions/c.yaml", 2, "unknown key `needsApproval`", "Remove it"),
-        ("apps/shop/actions/c.yaml", 3, "no vault", "${env.NAME}"),
+        ("apps/shop/actions/c.yaml", 3, "a secret would choose the server", "${env.NAME}"),
         ("apps/shop/actions/call-agent.yaml", 1, "built-in tool", "Rename"),
         ("apps/shop/actions/call-agent.yaml", 2, "never closed", "Close it"),
         ("apps/shop/actions/d.yaml", 2, "not valid YAML", "quotes"),

@@ -57,6 +57,11 @@ need_nats() {
   has nats-server || from_conda nats-server nats-server || from_system nats-server nats-server || missing nats-server
 }
 
+need_grpcurl() {
+  PATH=$PATH:$TOOLS/grpcurl/bin
+  has grpcurl || from_conda grpcurl grpcurl || from_system grpcurl grpcurl || missing grpcurl
+}
+
 need_cargo_deny() {
   PATH=$PATH:$TOOLS/cargo-deny/bin
   has cargo-deny || from_conda cargo-deny cargo-deny || cargo install --locked --root "$TOOLS/cargo-deny" cargo-deny

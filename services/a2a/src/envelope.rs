@@ -1,7 +1,7 @@
 //! The bodies that agents send each other over the bus. Each is an ordinary A2A message.
 
 use a2a::{JsonRpcId, SendMessageResponse, methods};
-use dispatchd_domain::{CallId, Request, Task};
+use dispatchd_domain::{CallId, Request, Task, TaskId};
 use serde_json::{Value, json};
 
 use crate::{History, Incoming, message::asked, request, success, task_to_wire};
@@ -9,8 +9,13 @@ use crate::{History, Incoming, message::asked, request, success, task_to_wire};
 /// NATS takes 1 MiB by default. Anything near that goes by reference, since SQL holds it anyway.
 const MAX_BYTES: usize = 256 << 10;
 
+/// The key in a request's metadata by which we mark one whose task is stored already.
+const STORED_AS: &str = "storedTaskId";
+
 pub enum Body {
     Request(Incoming),
+    /// One of our own `SendMessage`s. It is no duplicate, but the delivery of this task.
+    Stored(TaskId),
     /// The response to the request that this call made.
     Answer(CallId),
 }
@@ -20,6 +25,10 @@ impl Body {
         let Ok(message) = serde_json::from_slice::<Value>(body) else {
             return Self::Request(Incoming::parse(body));
         };
+        let stored = message["params"]["metadata"][STORED_AS].as_str();
+        if let Some(task) = stored.and_then(|id| id.parse().ok()) {
+            return Self::Stored(task);
+        }
         match message["id"].as_str().and_then(|id| id.parse().ok()) {
             Some(call) if message.get("result").is_some() => Self::Answer(call),
             _ => Self::Request(Incoming::read(message)),
@@ -30,7 +39,11 @@ impl Body {
 /// `SendMessage`, or for a big message `GetTask`, which names the stored task in its place.
 pub fn ask(asking: &Request) -> Vec<u8> {
     let message = a2a::Message { task_id: None, ..asked(asking) };
-    let params = json!({ "message": message, "configuration": { "returnImmediately": true } });
+    let params = json!({
+        "message": message,
+        "configuration": { "returnImmediately": true },
+        "metadata": { STORED_AS: asking.task },
+    });
     let whole = request(asking.message.as_str(), methods::SEND_MESSAGE, &params);
     if whole.len() <= MAX_BYTES {
         whole

@@ -50,6 +50,9 @@ impl From<Error> for RpcError {
             Code::Unauthenticated
             | Code::Forbidden
             | Code::NotFound
+            | Code::AlreadyExists
+            | Code::Declared
+            | Code::SecretDenied
             | Code::QueueFull
             | Code::LimitReached => SERVER_ERROR,
             Code::ActionFailed
@@ -61,6 +64,7 @@ impl From<Error> for RpcError {
             | Code::ModelRejected
             | Code::StoreUnavailable
             | Code::Unreachable
+            | Code::VaultSealed
             | Code::Misconfigured
             | Code::Internal => rpc::INTERNAL_ERROR,
         };

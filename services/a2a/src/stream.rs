@@ -27,20 +27,14 @@ impl Narrator {
                 vec![chunk(task, text, *offset > 0, false)]
             }
             Event::Activity { app, depth, activity } => {
-                let (kind, text) = match activity {
-                    Activity::Delegated { to, message } => {
-                        ("delegated", format!("{app} asks {to}: {message}"))
-                    }
-                    Activity::Called { tool, input } => {
-                        ("called", format!("{app} calls {tool} {input}"))
-                    }
-                    Activity::CallFailed { tool, cause } => {
-                        ("callFailed", format!("{app} could not use {tool}: {cause}"))
-                    }
+                let kind = match activity {
+                    Activity::Delegated { .. } => "delegated",
+                    Activity::Called { .. } => "called",
+                    Activity::CallFailed { .. } => "callFailed",
                 };
                 vec![progress(
                     task,
-                    &text,
+                    &activity.line(app),
                     [
                         ("activity", kind.into()),
                         ("app", app.as_str().into()),

@@ -51,7 +51,7 @@ pub(crate) async fn run(runner: &CommandRunner, scope: &Value, call: &Call) -> R
     if !status.success() {
         let mut said =
             String::from_utf8_lossy(if stderr.is_empty() { &stdout } else { &stderr }).into_owned();
-        call.action.redactor.text(&mut said);
+        call.redactor.text(&mut said);
         let tail = &said[said.ceil_char_boundary(said.len().saturating_sub(STDERR_TAIL))..];
         return Err(failed(format!(
             "{program} ended with {status}: {}",

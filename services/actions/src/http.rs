@@ -1,15 +1,11 @@
 //! The `http` runner. A value is data wherever it goes: it cannot change the request's shape.
 
-use dispatchd_domain::{Code, Result};
+use dispatchd_domain::{Code, Result, percent_encoded};
 use dispatchd_net::{HeaderMap, HeaderName, HeaderValue, Http, Method, Request, Url, header};
 use dispatchd_workspace::{Body, HttpRunner, Template};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 use crate::{Call, output_of};
-
-/// All but RFC 3986's unreserved characters.
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 pub(crate) async fn run(
     http: &Http,
@@ -57,7 +53,8 @@ fn request(runner: &HttpRunner, scope: &Value, id: &str) -> Result<Request> {
         .filter_map(|(name, value)| Some((name.as_str(), value.render(scope)?)));
     let mut headers = HeaderMap::new();
     for (name, value) in defaults.map(|(name, value)| (name, value.to_owned())).chain(declared) {
-        let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
+        let header =
+            HeaderName::try_from(name).ok().zip(HeaderValue::from_bytes(value.as_bytes()).ok());
         let (name, mut value) = header.ok_or_else(|| {
             invalid(format!("the header {name} cannot hold a line break or a control character"))
         })?;
@@ -76,11 +73,10 @@ fn request(runner: &HttpRunner, scope: &Value, id: &str) -> Result<Request> {
 }
 
 fn url(runner: &HttpRunner, scope: &Value) -> Result<Url, String> {
-    let encode = |value: &str| utf8_percent_encode(value, RESERVED).to_string();
     let mut has_empty_value = false;
     let address = runner.address.render_with(scope, |value| {
         has_empty_value |= value.is_empty();
-        encode(value)
+        percent_encoded(value)
     });
     // An empty value would turn /orders/1 into /orders/, and no encoding hides `..` from a URL parser.
     let address = address
@@ -90,7 +86,8 @@ fn url(runner: &HttpRunner, scope: &Value) -> Result<Url, String> {
         return Err("`.` and `..` cannot be values in the URL's path".into());
     }
 
-    let written = runner.url_query.iter().filter_map(|pair| pair.render_with(scope, encode));
+    let written =
+        runner.url_query.iter().filter_map(|pair| pair.render_with(scope, percent_encoded));
     let listed = runner
         .query
         .iter()

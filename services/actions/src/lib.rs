@@ -1,4 +1,5 @@
-//! The action pipeline. Every caller goes through it: authorize, validate, run, redact, trim, check.
+//! The action pipeline. Every caller goes through it: authorize, validate, release secrets, run,
+//! redact, trim, check.
 //!
 //! Only [`Call::admit`] makes a [`Call`], and only a `Call` can be run.
 
@@ -9,9 +10,10 @@ mod sql;
 
 use std::sync::Arc;
 
-use dispatchd_domain::{Code, Error, Principal, Result};
-use dispatchd_identity::authorize_action;
+use dispatchd_domain::{Code, Error, Principal, Redactor, Result, Trail};
+use dispatchd_identity::Member;
 use dispatchd_net::Http;
+use dispatchd_vault::{Purpose, Released, Vault};
 use dispatchd_workspace::{Action, App, Runner, Workspace};
 use serde_json::{Value, json};
 
@@ -24,6 +26,8 @@ pub struct Call {
     principal: Principal,
     input: Value,
     max_reply_bytes: usize,
+    /// Knows every credential that the call sends.
+    redactor: Redactor,
 }
 
 impl Call {
@@ -31,10 +35,10 @@ impl Call {
         workspace: &Workspace,
         app: &Arc<App>,
         action: &Arc<Action>,
-        principal: &Principal,
+        member: &Member,
         mut input: Value,
     ) -> Result<Self> {
-        authorize_action(&workspace.people, principal, app, action)?;
+        member.authorize_action(app, action)?;
         let invalid = |cause: &str| {
             Code::InvalidInput
                 .because(format!("The input of {} is not valid: {cause}.", action.name))
@@ -49,9 +53,10 @@ impl Call {
         Ok(Self {
             app: app.clone(),
             action: action.clone(),
-            principal: principal.clone(),
+            principal: member.principal.clone(),
             input,
             max_reply_bytes,
+            redactor: action.redactor.clone(),
         })
     }
 
@@ -59,25 +64,50 @@ impl Call {
         &self.action
     }
 
+    /// The secrets that the call needs. It costs nothing if there are none.
+    pub async fn release(
+        &self,
+        vault: &Vault,
+        workspace: &Workspace,
+        trail: &Trail,
+    ) -> Result<Released> {
+        let purpose = Purpose::Action { app: &self.app.name, action: &self.action.name };
+        vault.release(workspace, trail, purpose, &self.action.secrets).await
+    }
+
     /// `id` is the same whenever this call is repeated.
-    pub async fn run(&self, id: &str, http: &Http, databases: &Databases) -> Result<Value> {
+    pub async fn run(
+        mut self,
+        id: &str,
+        secrets: Released,
+        http: &Http,
+        databases: &Databases,
+    ) -> Result<Value> {
+        secrets.iter().for_each(|(_, value)| self.redactor.add(value.expose()));
         let action = &self.action;
-        let scope = || json!({ "input": self.input, "user": { "email": self.principal.subject, "org": self.principal.org }, "call": { "id": id } });
+        let scope = || {
+            json!({
+                "input": self.input,
+                "user": { "email": self.principal.subject, "org": self.principal.org },
+                "call": { "id": id },
+                "keys": Value::from_iter(secrets.iter().map(|(name, value)| (name.as_str(), value.expose()))),
+            })
+        };
         let running = async {
             match &action.runner {
-                Runner::Http(runner) => http::run(http, runner, &scope(), id, self).await,
-                Runner::Sql(runner) => sql::run(databases.of(&self.app.name)?, runner, self).await,
-                Runner::Command(runner) => command::run(runner, &scope(), self).await,
+                Runner::Http(runner) => http::run(http, runner, &scope(), id, &self).await,
+                Runner::Sql(runner) => sql::run(databases.of(&self.app.name)?, runner, &self).await,
+                Runner::Command(runner) => command::run(runner, &scope(), &self).await,
             }
         };
         let outcome = tokio::time::timeout(action.timeout, running)
             .await
             .unwrap_or_else(|_| Err(self.timed_out()));
         let mut output = outcome.map_err(|mut error| {
-            action.redactor.text(&mut error.message);
+            self.redactor.text(&mut error.message);
             error.context(format_args!("The action {} failed", action.name))
         })?;
-        action.redactor.json(&mut output);
+        self.redactor.json(&mut output);
         // The model must not take this for a call that did nothing, and make it again.
         self.shape(output).map_err(|cause| {
             Code::ActionFailed.because(format!("The action {} ran, but {cause}.", action.name))
@@ -114,7 +144,7 @@ impl Call {
     /// Text from outside for an error message. It is redacted before it is cut, or half a secret would stay.
     fn quote(&self, bytes: &[u8]) -> String {
         let mut text = String::from_utf8_lossy(bytes).into_owned();
-        self.action.redactor.text(&mut text);
+        self.redactor.text(&mut text);
         dispatchd_domain::abridge(&text, 2000)
     }
 }

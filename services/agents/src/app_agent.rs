@@ -24,7 +24,7 @@ impl AppAgent {
         };
         let envelopes =
             agents.bus.envelopes(app).filter_map(with_room).take_until(retire.cancelled_owned());
-        Self::create(|ctx| {
+        Self::start_in_arbiter(&agents.home.clone(), |ctx| {
             ctx.add_stream(envelopes);
             Self { agents }
         });

@@ -9,7 +9,8 @@ use dispatchd_a2a::{
     wire::{JsonRpcId, SendMessageResponse},
 };
 use dispatchd_bus::{Delivery, Envelope, Signal};
-use dispatchd_domain::{Code, ConversationId, Event, Principal, Result, Task};
+use dispatchd_domain::{Code, ConversationId, Event, EventSource, Principal, Result, Task};
+use dispatchd_identity::Member;
 use dispatchd_store::{Aftermath, Cause, Ending, Found, Wake};
 
 use crate::{Agents, registry::Room};
@@ -47,15 +48,24 @@ impl Agents {
     pub(crate) async fn receive(self: Arc<Self>, delivery: Delivery, room: Room) {
         let envelope = &delivery.envelope;
         let (id, outcome) = match Body::parse(&envelope.body) {
-            Body::Answer(call) => (
-                None,
-                self.claim(call.conversation, room)
-                    .await
-                    .map(|()| Performed::Woke)
-                    .map_err(RpcError::from),
-            ),
+            Body::Answer(call) => {
+                let woke = self.claim(call.conversation, room).await;
+                (None, woke.map(|()| Performed::Woke).map_err(RpcError::from))
+            }
+            Body::Stored(task) => {
+                let woke = async {
+                    let found = self.find(&envelope.caller, &envelope.app, &task).await?;
+                    self.claim(found.conversation, room).await
+                };
+                (None, woke.await.map(|()| Performed::Woke).map_err(RpcError::from))
+            }
             Body::Request(Incoming { id, operation }) => {
-                let outcome = async { Ok(self.perform(envelope, operation?, room).await?) };
+                let outcome = async {
+                    if delivery.wants_response() {
+                        self.sender(&envelope.caller).await?;
+                    }
+                    Ok(self.perform(envelope, operation?, room).await?)
+                };
                 (Some(id), outcome.await)
             }
         };
@@ -70,7 +80,8 @@ impl Agents {
         delivery.settle(response.map(Into::into)).await;
     }
 
-    /// Our own envelopes name work that SQL already holds, so all that is left for them is the claim.
+    /// Our own `GetTask` and `CancelTask` name work that SQL already holds, so all that is left for
+    /// them is the claim.
     async fn perform(
         self: &Arc<Self>,
         envelope: &Envelope,
@@ -82,13 +93,10 @@ impl Agents {
             Operation::Send { submission, .. } => {
                 self.refuse_continuation(caller, app, submission.continues.as_ref()).await?;
                 let request = submission.into_request(app.clone(), caller.clone());
-                if let Some(Found { task, conversation }) =
-                    self.store.task_of_message(&request).await?
-                {
-                    return self.claim(conversation, room).await.map(|()| Performed::Sent(task));
-                }
-                Principal::member(&caller.org, &caller.subject, caller.proof)?;
-                self.admit(request, Some(room)).await.map(|found| Performed::Sent(found.task))
+                let source = EventSource::a2a(app, &caller.subject);
+                let member = self.sender(caller).await?;
+                let receipt = self.admit(&member, request, source, Some(room)).await?;
+                Ok(Performed::Sent(receipt.found.task))
             }
             Operation::Get { task, .. } => {
                 let Found { task, conversation } = self.find(caller, app, &task).await?;
@@ -106,6 +114,13 @@ impl Agents {
                     .because("Only SendMessage, GetTask and CancelTask are served over NATS."))
             }
         }
+    }
+
+    /// A program outside dispatchd comes in as it would with a JWT.
+    async fn sender(&self, caller: &Principal) -> Result<Member> {
+        let caller = Principal::member(&caller.org, &caller.subject, caller.proof)?;
+        let people = &self.revision().workspace.people;
+        Member::join(&self.store, people, &caller, &caller).await?.enabled()
     }
 
     async fn claim(self: &Arc<Self>, conversation: ConversationId, room: Room) -> Result<()> {

@@ -1,11 +1,15 @@
 //! The operations on tasks, and the actors that carry them out.
 //!
-//! Every entry point ends in [`Agents::accept`]. From there a `Conversation` actor drives the
+//! Every entry point ends in [`Agents::submit`]. From there a `Conversation` actor drives the
 //! turn, an `AppAgent` takes each app's envelopes, and the `Sweeper` finds whatever was missed.
 
 mod app_agent;
+mod card;
 mod conversation;
+mod direct;
 mod envelopes;
+mod janitor;
+mod outage;
 mod prompt;
 mod registry;
 mod sweeper;
@@ -18,29 +22,31 @@ use std::{
     time::Duration,
 };
 
-use actix::Actor;
+use actix::{Actor, ArbiterHandle, System};
 use arc_swap::ArcSwap;
 use dashmap::DashMap;
-use dispatchd_actions::{Call, Databases};
+use dispatchd_actions::Databases;
 use dispatchd_bus::Bus;
 pub use dispatchd_bus::Interest;
-use dispatchd_domain::{AppName, Code, ConversationId, MessageId, Principal, Result};
+use dispatchd_domain::{AppName, ConversationId, Principal, Result};
+use dispatchd_identity::Member;
 use dispatchd_models::Models;
 use dispatchd_net::Http;
 use dispatchd_store::Store;
-pub use dispatchd_store::{Cursor, Page, TaskFilter};
-use dispatchd_workspace::{Action, App, Workspace};
+pub use dispatchd_store::{Cursor, TaskFilter, TaskPage};
+use dispatchd_vault::Vault;
+use dispatchd_workspace::Workspace;
 use futures::StreamExt;
-use serde_json::Value;
 use tokio::runtime::Handle;
 use tokio_util::sync::{CancellationToken, DropGuard};
-pub use watch::Watch;
 
-use crate::{app_agent::AppAgent, registry::Registry, sweeper::Sweeper};
+use crate::{app_agent::AppAgent, outage::outlasting, registry::Registry, sweeper::Sweeper};
+pub use crate::{card::card, tasks::Receipt, watch::Watch};
 
 /// One node's agents.
 pub struct Agents {
-    store: Store,
+    store: Arc<Store>,
+    vault: Arc<Vault>,
     bus: Bus,
     http: Http,
     models: Models,
@@ -48,6 +54,8 @@ pub struct Agents {
     registry: Registry,
     /// Dropping a guard retires that app's actor.
     app_agents: DashMap<AppName, DropGuard>,
+    /// Where the app actors run. A reload may come from any thread.
+    home: ArbiterHandle,
     reach: Reach,
     /// An actor shares its thread with others, so it does its I/O here.
     runtime: Handle,
@@ -70,7 +78,8 @@ pub enum Reach {
 impl Agents {
     /// Must be called inside an actix system that runs on a multi-threaded runtime.
     pub async fn start(
-        store: Store,
+        store: Arc<Store>,
+        vault: Arc<Vault>,
         bus: Bus,
         http: Http,
         workspace: Workspace,
@@ -79,18 +88,23 @@ impl Agents {
         let databases = Databases::open(&store, &workspace).await?;
         let agents = Arc::new(Self {
             store,
+            vault,
             bus,
             models: Models::new(http.clone()),
             http,
             registry: Registry::new(workspace.limits.working_turns),
             revision: ArcSwap::from_pointee(Revision { workspace, databases }),
             app_agents: DashMap::new(),
+            home: System::current().arbiter().clone(),
             reach,
             runtime: Handle::current(),
             stopping: CancellationToken::new(),
         });
         agents.staff_apps();
         Sweeper::new(agents.clone()).start();
+        if matches!(agents.reach, Reach::Everything) {
+            tokio::spawn(janitor::tidy(agents.clone()));
+        }
 
         let listener = agents.clone();
         tokio::spawn(agents.bus.signals(agents.store.node()).for_each(move |signal| {
@@ -112,25 +126,6 @@ impl Agents {
         Ok(())
     }
 
-    /// Calls an action with no model involved. The call goes on if the caller hangs up.
-    pub async fn call(
-        self: &Arc<Self>,
-        app: &Arc<App>,
-        action: &Arc<Action>,
-        principal: &Principal,
-        input: Value,
-    ) -> Result<Value> {
-        let (agents, revision) = (self.clone(), self.revision());
-        let call = Call::admit(&revision.workspace, app, action, principal, input)?;
-        let run = async move {
-            call.run(MessageId::generate().as_str(), &agents.http, &revision.databases).await
-        };
-        self.runtime
-            .spawn(run)
-            .await
-            .map_err(|error| Code::Internal.because(format!("The action crashed: {error}")))?
-    }
-
     /// Whether messages can be accepted. Losing NATS only slows a node, so that is not checked.
     pub async fn ready(&self) -> Result<()> {
         self.store.ping().await
@@ -146,6 +141,12 @@ impl Agents {
             );
         }
         self.store.close().await
+    }
+
+    /// Whom a turn is working for, as they stand now.
+    async fn member(&self, principal: &Principal) -> Result<Member> {
+        let people = &self.revision().workspace.people;
+        outlasting(|| Member::look_up(&self.store, people, principal)).await?.enabled()
     }
 
     fn staff_apps(self: &Arc<Self>) {

@@ -1,18 +1,14 @@
 //! What a model is told. Nothing here depends on the time, so the prefix stays the same from call to call.
 
-use dispatchd_domain::{Exchange, Principal, Request};
+use dispatchd_domain::{Exchange, Principal};
 use dispatchd_models::Prompt;
-use dispatchd_workspace::{App, CALL_AGENT, Workspace};
+use dispatchd_workspace::{App, CALL_AGENT};
 
-use crate::tools;
+use crate::tools::{self, Errand};
 
-pub(crate) fn assemble(
-    workspace: &Workspace,
-    app: &App,
-    request: &Request,
-    history: Vec<Exchange>,
-) -> Prompt {
-    let tools = tools::offered(workspace, app, request);
+pub(crate) fn assemble(errand: Errand<'_>, app: &App, history: Vec<Exchange>) -> Prompt {
+    let Errand { workspace, request, .. } = errand;
+    let tools = tools::offered(errand, app);
     let role = if app.name.is_dispatch() && tools.iter().any(|tool| tool.name == CALL_AGENT) {
         format!(
             "You are Dispatch, the front door to this company's agents. Hand each request to the agent whose description \

@@ -2,40 +2,57 @@
 
 use std::sync::Arc;
 
-use dispatchd_domain::{AppName, Code, Principal, Request, Result, Task, TaskId};
-use dispatchd_identity::authorize_app;
-use dispatchd_store::{Accepted, Found};
+use dispatchd_domain::{
+    AppName, Audit, Code, EventSource, Principal, Request, Result, Task, TaskId, Trail,
+};
+use dispatchd_identity::Member;
+use dispatchd_store::{Accepted, Found, Intake, Sighting};
 
-use crate::{Agents, Interest, Page, Reach, TaskFilter, Watch, registry::Room};
+use crate::{Agents, Interest, Reach, TaskFilter, TaskPage, Watch, registry::Room};
+
+pub struct Receipt {
+    /// For a duplicate, the first copy's task.
+    pub found: Found,
+    pub sighting: Sighting,
+}
 
 impl Agents {
-    /// Stores a request and follows its task. Once this returns, the task will end exactly once.
-    /// A repeated message gives the first one's task.
-    pub async fn accept(self: &Arc<Self>, request: Request, interest: Interest) -> Result<Watch> {
-        let (id, listener) = (request.task.clone(), self.bus.listen(&request.task, interest));
-        let found = self.admit(request, self.registry.try_room()).await?;
-        if *found.task.id() == id {
-            return Ok(Watch::new(self.clone(), found, listener));
-        }
-        let first = &found.task.request;
-        self.watch(&first.principal, &first.app, &first.task, interest).await
+    /// Stores `member`'s request, unless `source` has sent its id before. Once this returns, the
+    /// task will end exactly once.
+    pub async fn submit(
+        self: &Arc<Self>,
+        member: &Member,
+        request: Request,
+        source: EventSource,
+    ) -> Result<Receipt> {
+        self.admit(member, request, source, self.registry.try_room()).await
     }
 
-    /// Follows a task from where it stands now.
-    pub async fn watch(
+    /// Submits a message from its sender, and follows its task.
+    pub async fn accept(
         self: &Arc<Self>,
-        principal: &Principal,
-        app: &AppName,
-        id: &TaskId,
+        member: &Member,
+        request: Request,
         interest: Interest,
     ) -> Result<Watch> {
-        // An id goes into a subject only once it is known to be one of ours. It is read again
-        // after listening, so that an end in between is not missed.
-        self.find(principal, app, id).await?;
+        let listener = self.bus.listen(&request.task, interest);
+        let source = EventSource::a2a(&request.app, &request.principal.subject);
+        let Receipt { found, sighting } = self.submit(member, request, source).await?;
+        match sighting {
+            Sighting::First => Ok(Watch::new(self.clone(), found, listener)),
+            Sighting::Duplicate | Sighting::Mismatch => self.follow(&found.task, interest).await,
+        }
+    }
+
+    /// Follows a task from where it stands now. Taking the task, and not its id, means that only
+    /// our own ids go into subjects.
+    pub async fn follow(self: &Arc<Self>, task: &Task, interest: Interest) -> Result<Watch> {
+        let Request { principal, app, task: id, .. } = &*task.request;
+        // It is read again after listening, so that an end in between is not missed.
         let listener = self.bus.listen(id, interest);
-        let watch = Watch::new(self.clone(), self.find(principal, app, id).await?, listener);
+        let mut watch = Watch::new(self.clone(), self.find(principal, app, id).await?, listener);
         if interest == Interest::Everything {
-            watch.ask_for_replay();
+            watch.catch_up();
         }
         Ok(watch)
     }
@@ -49,13 +66,21 @@ impl Agents {
         principal: &Principal,
         app: &AppName,
         filter: &TaskFilter,
-    ) -> Result<Page> {
+    ) -> Result<TaskPage> {
         self.store.task_list(principal, app, filter).await
     }
 
-    /// Cancels a task and all that it has delegated.
+    /// Cancels one of the caller's own tasks.
     pub async fn cancel(&self, principal: &Principal, app: &AppName, id: &TaskId) -> Result<Task> {
-        let canceled = self.store.task_cancel(self.find(principal, app, id).await?).await?;
+        let audit = Audit::new(Trail::direct(principal), "task.cancel", id.as_str());
+        self.cancel_found(self.find(principal, app, id).await?, audit).await
+    }
+
+    /// Cancels a task and all that it has delegated.
+    pub async fn cancel_found(&self, found: Found, mut audit: Audit) -> Result<Task> {
+        let id = found.task.id().clone();
+        audit.trail.task = Some(found.task.request.root.clone());
+        let canceled = self.store.task_cancel(found, audit).await?;
         let (task, aftermath) = canceled.ok_or_else(|| {
             Code::TaskNotCancelable.because(format!("The task {id} has ended already."))
         })?;
@@ -81,19 +106,25 @@ impl Agents {
     /// With `room`, this node starts on the request at once if its conversation is free.
     pub(crate) async fn admit(
         self: &Arc<Self>,
+        member: &Member,
         request: Request,
+        source: EventSource,
         room: Option<Room>,
-    ) -> Result<Found> {
-        let revision = self.revision();
-        let workspace = &revision.workspace;
-        authorize_app(&workspace.people, &request.principal, workspace.app(request.app.as_str())?)?;
+    ) -> Result<Receipt> {
+        let workspace = &self.revision().workspace;
+        if let Err(refusal) = member.authorize_app(workspace.app(request.app.as_str())?) {
+            let attempt =
+                Audit::new(Trail::direct(&member.principal), "app.ask", request.app.as_str());
+            return Err(self.refuse(attempt, refusal).await);
+        }
 
-        let accepting = self.store.task_accept(
-            Arc::new(request),
-            workspace.limits.queued_messages,
-            room.is_some(),
-        );
-        let Accepted { found, claim, wake } = accepting.await?;
+        let intake = Intake {
+            max_queued: workspace.limits.queued_messages,
+            dedup_for: workspace.limits.dedup_for,
+            claim: room.is_some(),
+        };
+        let Accepted { found, sighting, claim, wake } =
+            self.store.task_accept(Arc::new(request), source, intake).await?;
         if let Reach::OwnTree(root) = &self.reach {
             root.get_or_init(|| found.conversation.clone());
         }
@@ -103,17 +134,20 @@ impl Agents {
         if let Some(wake) = wake {
             self.wake(wake);
         }
-        Ok(found)
+        Ok(Receipt { found, sighting })
     }
 
+    /// Another person's task, like another app's, is not found.
     pub(crate) async fn find(
         &self,
         principal: &Principal,
         app: &AppName,
         id: &TaskId,
     ) -> Result<Found> {
-        let found = self.store.task_get(principal, app, id).await?;
-        found.ok_or_else(|| {
+        let is_theirs = |Found { task, .. }: &Found| {
+            task.request.principal.subject == principal.subject && task.request.app == *app
+        };
+        self.store.task_get(&principal.org, id).await?.filter(is_theirs).ok_or_else(|| {
             Code::TaskNotFound.because(format!("You have no task {id} in the app {app}."))
         })
     }

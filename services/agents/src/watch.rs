@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use dispatchd_bus::{Listener, Signal};
-use dispatchd_domain::{ConversationId, Event, Task};
+use dispatchd_domain::{ConversationId, Event, Result, Task};
 use dispatchd_store::{Ending, Found};
 
 use crate::Agents;
@@ -18,6 +18,7 @@ pub struct Watch {
     listener: Listener,
     text: TextCursor,
     poll: Duration,
+    joined_late: bool,
 }
 
 impl Watch {
@@ -29,6 +30,7 @@ impl Watch {
             listener,
             text: TextCursor::default(),
             poll: FIRST_POLL,
+            joined_late: false,
         }
     }
 
@@ -66,7 +68,26 @@ impl Watch {
         None
     }
 
-    pub(crate) fn ask_for_replay(&self) {
+    /// Waits for the end, or for the database to hold the task up.
+    pub async fn finish(&mut self) -> Result<()> {
+        while let Some(event) = self.next().await {
+            if let Event::Delayed(error) = event {
+                return Err(error.code.because(format!(
+                    "{error}. The task {} is stored and will go on: send the same message again for its answer.",
+                    self.task.id()
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Asks for the text that was said before this listener came.
+    pub(crate) fn catch_up(&mut self) {
+        self.joined_late = true;
+        self.ask_for_replay();
+    }
+
+    fn ask_for_replay(&self) {
         let signal = Signal::Replay { conversation: self.conversation.clone() };
         self.agents.bus.signal(None, &signal);
         self.agents.registry.signal(signal);
@@ -74,6 +95,10 @@ impl Watch {
 
     /// The end may have gone unheard, or the database may be holding the task up.
     async fn poll_store(&mut self) -> Option<Event> {
+        // The first replay can overtake our subscription on its way to NATS.
+        if self.joined_late && self.text.attempt.is_none() && self.poll < SLOWEST_POLL {
+            self.ask_for_replay();
+        }
         self.poll = SLOWEST_POLL.min(self.poll * 2);
         let store = &self.agents.store;
         match store.task_ending(self.task.id()).await {

@@ -1,99 +1,62 @@
-//! How commands reach the agents. It is always over HTTP, so that a command does the same whether
-//! its server is far away, on this data folder, or started inside it for the occasion.
-
-use std::{
-    net::{Ipv4Addr, SocketAddr},
-    sync::OnceLock,
-    time::Duration,
-};
+//! A client of a server's HTTP interface.
 
 use dispatchd_a2a::wire;
-use dispatchd_agents::Reach;
-use dispatchd_bus::Bus;
 use dispatchd_domain::{Code, Error, Result, abridge};
-use dispatchd_gateway::ACT_AS;
-use dispatchd_identity::Credentials;
+use dispatchd_gateway::ACT_IN;
+use dispatchd_identity::ACT_AS;
 use dispatchd_net::{HeaderMap, HeaderName, HeaderValue, Http, Method, Request, Response, Url};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{
-    data_folder::new_token,
-    node::{self, Blueprint, Node},
+    server::{Place, Server},
     settings::{Settings, base_url},
 };
 
 pub(crate) const MAX_REPLY_BYTES: usize = 1 << 30;
 
-/// Time for a canceled turn to commit its end.
-const PATIENCE: Duration = Duration::from_secs(2);
-
 pub(crate) struct Client {
     http: Http,
     base: String,
     headers: HeaderMap,
-    own_node: Option<Node>,
 }
 
 impl Client {
-    pub(crate) async fn connect(settings: &Settings, member: Option<&str>) -> Result<Self> {
-        let (http, base, token, own_node) = if let Some(url) = &settings.url {
-            (Http::new()?, base_url("The server's URL", url)?, settings.token.clone(), None)
-        } else {
-            // Read first, so that a wrong folder is not given a data folder.
-            let workspace =
-                (!settings.data.exists()).then(|| settings.require_workspace()).transpose()?;
-            match node::locate(settings).await? {
-                Err(url) => (Http::local()?, url, Some(settings.data.local_token()?), None),
-                Ok(location) => {
-                    let (workspace, _) =
-                        workspace.map_or_else(|| settings.require_workspace(), Ok)?;
-                    let token = Some(new_token());
-                    let node = Node::start(Blueprint {
-                        workspace,
-                        location,
-                        bus: Bus::in_process(),
-                        reach: Reach::OwnTree(OnceLock::new()),
-                        listener: node::bind(SocketAddr::from((Ipv4Addr::LOCALHOST, 0)))?,
-                        credentials: Credentials {
-                            local_token: token.clone(),
-                            ..Credentials::default()
-                        },
-                        public_url: None,
-                    });
-                    let node = node.await?;
-                    (Http::local()?, node.url.clone(), token, Some(node))
-                }
-            }
-        };
-        if settings.model.is_some() && own_node.is_none() {
-            return Err(Code::InvalidInput.because(format!(
-                "--model cannot change the model of the server at {base}. Give it to `serve`."
-            )));
-        }
+    /// Runs `work` with a client of the server that the settings lead to.
+    pub(crate) async fn with<T>(
+        settings: &Settings,
+        work: impl AsyncFnOnce(&Self) -> Result<T>,
+    ) -> Result<T> {
+        Server::with(settings, async |server| work(&Self::of(server, settings)?).await).await
+    }
 
-        let bearer = token.map(|token| format!("Bearer {token}"));
+    pub(crate) fn of(server: &Server, settings: &Settings) -> Result<Self> {
+        let url = server.remote.url.as_deref().ok_or_else(|| {
+            Code::InvalidInput.because(
+                "This command uses the server's HTTP interface, and only its admin API is known. Set \
+                 DISPATCHD_URL, or give --server-url here or to `dispatchd login`.",
+            )
+        })?;
+        let base = base_url("The server's URL", url)?;
+        let http =
+            if matches!(server.place, Place::Elsewhere) { Http::new() } else { Http::local() }?;
+
+        let bearer = server.remote.token.as_ref().map(|token| format!("Bearer {token}"));
         let given = [
             ("a2a-version", Some(wire::VERSION)),
             ("content-type", Some("application/json")),
             ("authorization", bearer.as_deref()),
-            (ACT_AS, member),
+            (ACT_AS, settings.act_as.as_deref()),
+            (ACT_IN, settings.org.as_deref()),
         ];
         let mut headers = HeaderMap::new();
         for (name, value) in given.into_iter().filter_map(|(name, value)| Some((name, value?))) {
-            let value = HeaderValue::try_from(value).map_err(|_| {
+            let value = HeaderValue::from_bytes(value.as_bytes()).map_err(|_| {
                 Code::InvalidInput.because("A token or an email holds a control character.")
             })?;
             headers.insert(HeaderName::from_static(name), value);
         }
-        Ok(Self { http, base, headers, own_node })
-    }
-
-    pub(crate) async fn close(self) -> Result<()> {
-        match self.own_node {
-            Some(node) => node.agents.stop(PATIENCE).await,
-            None => Ok(()),
-        }
+        Ok(Self { http, base, headers })
     }
 
     /// A GET, or with a body a POST, below `/apps/<app>`.

@@ -1,22 +1,20 @@
-//! The data folder's files besides the databases: its tokens, and where its server listens.
+//! The data folder's files besides the databases: its keys, and where its server listens.
 
 use std::{
-    fs::{self, File},
-    io::{self, Write},
-    os::unix::fs::OpenOptionsExt,
-    path::{Path, PathBuf},
+    path::PathBuf,
     time::{Duration, Instant},
 };
 
-use dispatchd_domain::{Code, Error, Result};
-use dispatchd_store::FolderLock;
-use rand::distr::{Alphanumeric, SampleString};
+use dispatchd_domain::Result;
+use dispatchd_identity::new_token;
+use dispatchd_store::{FolderLock, private_file};
 
 use crate::output;
 
 const SERVER_FILE: &str = "server-url";
 const ADMIN_TOKEN_FILE: &str = "admin-token";
 const LOCAL_TOKEN_FILE: &str = "local-token";
+const MASTER_KEY_FILE: &str = "master-key";
 const LOCK_POLL: Duration = Duration::from_millis(50);
 const SAY_WAITING_AFTER: Duration = Duration::from_secs(1);
 
@@ -25,12 +23,13 @@ pub(crate) struct DataFolder(PathBuf);
 
 pub(crate) enum Holder {
     Us(FolderLock),
-    /// A server, by its URL.
-    Server(String),
+    Server(Addresses),
 }
 
-pub(crate) fn new_token() -> String {
-    Alphanumeric.sample_string(&mut rand::rng(), 43)
+#[derive(Clone)]
+pub(crate) struct Addresses {
+    pub(crate) http: String,
+    pub(crate) grpc: String,
 }
 
 impl DataFolder {
@@ -46,20 +45,24 @@ impl DataFolder {
         self.0.join(ADMIN_TOKEN_FILE)
     }
 
+    pub(crate) fn master_key_path(&self) -> PathBuf {
+        self.0.join(MASTER_KEY_FILE)
+    }
+
     /// Takes the folder, or finds the server that has it. Waits while a one-shot command has it.
     pub(crate) async fn take(&self) -> Result<Holder> {
         let (began, mut said) = (Instant::now(), false);
         let server_file = self.0.join(SERVER_FILE);
         loop {
             if let Some(lock) = FolderLock::try_take(&self.0)? {
-                absent_ok(fs::remove_file(&server_file))
-                    .map_err(|error| unusable(&server_file, &error))?;
+                private_file::remove(&server_file)?;
                 return Ok(Holder::Us(lock));
             }
-            if let Some(url) = absent_ok(fs::read_to_string(&server_file))
-                .map_err(|error| unusable(&server_file, &error))?
-            {
-                return Ok(Holder::Server(url));
+            if let Some(urls) = private_file::read(&server_file)? {
+                let mut urls = urls.lines().map(str::to_owned);
+                let (http, grpc) =
+                    (urls.next().unwrap_or_default(), urls.next().unwrap_or_default());
+                return Ok(Holder::Server(Addresses { http, grpc }));
             }
             if !said && began.elapsed() > SAY_WAITING_AFTER {
                 output::progress(format_args!(
@@ -72,12 +75,11 @@ impl DataFolder {
         }
     }
 
-    pub(crate) fn advertise(&self, url: &str) -> Result<()> {
-        let path = self.0.join(SERVER_FILE);
-        write_private(&path, url.as_bytes()).map_err(|error| unusable(&path, &error))
+    pub(crate) fn advertise(&self, Addresses { http, grpc }: &Addresses) -> Result<()> {
+        private_file::write(&self.0.join(SERVER_FILE), &format!("{http}\n{grpc}\n"))
     }
 
-    /// The owner's token for HTTP, where the environment gives none.
+    /// The owner's token, where the environment gives none.
     pub(crate) fn admin_token(&self) -> Result<String> {
         self.token(ADMIN_TOKEN_FILE)
     }
@@ -90,35 +92,12 @@ impl DataFolder {
     /// Made on first use.
     fn token(&self, file: &str) -> Result<String> {
         let path = self.0.join(file);
-        let stored =
-            absent_ok(fs::read_to_string(&path)).map_err(|error| unusable(&path, &error))?;
+        let stored = private_file::read(&path)?;
         if let Some(token) = stored.as_deref().map(str::trim).filter(|token| !token.is_empty()) {
             return Ok(token.to_owned());
         }
         let token = new_token();
-        write_private(&path, format!("{token}\n").as_bytes())
-            .map_err(|error| unusable(&path, &error))?;
+        private_file::write(&path, &format!("{token}\n"))?;
         Ok(token)
     }
-}
-
-/// Readers see the whole file or none of it.
-fn write_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let draft = path.with_extension("new");
-    let mut file =
-        File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-    file.write_all(bytes)?;
-    file.sync_all()?;
-    fs::rename(draft, path)
-}
-
-fn absent_ok<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        result => result.map(Some),
-    }
-}
-
-fn unusable(path: &Path, error: &io::Error) -> Error {
-    Code::StoreUnavailable.because(format!("{} cannot be used: {error}", path.display()))
 }

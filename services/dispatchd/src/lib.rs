@@ -4,8 +4,11 @@ mod cli;
 mod client;
 mod commands;
 mod data_folder;
+mod input;
+mod login;
 mod node;
 mod output;
+mod server;
 mod settings;
 
 use std::{io::IsTerminal, process::ExitCode};
@@ -28,11 +31,13 @@ pub fn main() -> ExitCode {
     let json = settings.json;
     run(settings, command).unwrap_or_else(|error| {
         output::error(&error, json);
-        ExitCode::from(if matches!(error.code, Code::InvalidInput | Code::NotFound) {
-            2
-        } else {
-            1
-        })
+        ExitCode::from(
+            if matches!(error.code, Code::InvalidInput | Code::NotFound | Code::TaskNotFound) {
+                2
+            } else {
+                1
+            },
+        )
     })
 }
 

@@ -1,79 +1,165 @@
 //! Wires the parts into one running node.
 
 use std::{
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener},
+    io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     sync::Arc,
     time::Duration,
 };
 
 use actix_web::dev::ServerHandle;
+use dispatchd_admin::{Admin, Files, Parts};
 use dispatchd_agents::{Agents, Reach};
 use dispatchd_bus::{Bus, NatsSettings};
-use dispatchd_domain::{Code, Result};
+use dispatchd_control::{Control, ServerTls};
+use dispatchd_domain::{Code, Error, Result};
 use dispatchd_gateway::Gateway;
 use dispatchd_identity::{Authenticator, Credentials};
 use dispatchd_net::Http;
 use dispatchd_store::{Location, Store};
-use dispatchd_workspace::Workspace;
+use dispatchd_vault::Vault;
+use dispatchd_workspace::{Stamps, Workspace};
+use tokio::net::{TcpListener, TcpSocket};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::{data_folder::Holder, settings::Settings};
+use crate::{
+    data_folder::{Addresses, Holder},
+    settings::Settings,
+};
 
 pub(crate) struct Node {
     pub(crate) agents: Arc<Agents>,
-    /// Its address, as this machine reaches it.
-    pub(crate) url: String,
-    server: ServerHandle,
+    pub(crate) admin: Arc<Admin>,
+    /// Where a command on this machine reaches it.
+    pub(crate) local: Addresses,
+    /// Where anyone else reaches the admin API, which differs if that takes TLS.
+    pub(crate) grpc_url: String,
+    http: ServerHandle,
+    grpc: Grpc,
 }
 
 pub(crate) struct Blueprint {
-    pub(crate) workspace: Workspace,
+    pub(crate) workspace: (Workspace, Stamps),
     pub(crate) location: Location,
     pub(crate) bus: Bus,
     pub(crate) reach: Reach,
-    pub(crate) listener: TcpListener,
+    pub(crate) http: TcpListener,
+    pub(crate) grpc: TcpListener,
+    pub(crate) tls: Option<ServerTls>,
     pub(crate) credentials: Credentials,
-    pub(crate) public_url: Option<String>,
 }
 
 impl Node {
-    pub(crate) async fn start(blueprint: Blueprint) -> Result<Self> {
-        let Blueprint { workspace, location, bus, reach, listener, credentials, public_url } =
-            blueprint;
-        let cannot_serve =
-            |error| Code::Internal.because(format!("HTTP cannot be served: {error}"));
-        let url = local_url(listener.local_addr().map_err(cannot_serve)?);
-        let authenticator = Authenticator::new(&credentials)?;
+    pub(crate) async fn start(settings: &Settings, blueprint: Blueprint) -> Result<Self> {
+        let Blueprint { workspace: (workspace, stamps), location, bus, reach, .. } = blueprint;
+        let (is_server, is_embedded) =
+            (matches!(reach, Reach::Everything), matches!(location, Location::Embedded(_)));
+        let (url, public_url) = (local_url("http", &blueprint.http)?, settings.public_url()?);
 
+        let master_keys = settings.master_keys(is_embedded)?;
+        let store = Arc::new(Store::open(location).await?);
+        let vault = Arc::new(Vault::open(store.clone(), master_keys).await?);
+        // Before any stored work is resumed. A command may do without the vault until it needs it.
+        if is_server {
+            vault.require_key(workspace.stored_secrets().next().is_some()).await?;
+        }
+        let authenticator = Arc::new(Authenticator::new(store.clone(), &blueprint.credentials)?);
         let agents =
-            Agents::start(Store::open(location).await?, bus, Http::new()?, workspace, reach)
+            Agents::start(store.clone(), vault.clone(), bus, Http::new()?, workspace, reach)
                 .await?;
-        let server = Gateway { agents: agents.clone(), authenticator, public_url }
-            .serve(listener)
-            .map_err(cannot_serve)?;
-        let handle = server.handle();
+
+        let parts = Parts {
+            agents: agents.clone(),
+            store,
+            vault,
+            authenticator: authenticator.clone(),
+            local_url: url.clone(),
+            public_url: public_url.clone(),
+            host: is_server
+                .then(|| rustix::system::uname().nodename().to_string_lossy().into_owned()),
+        };
+        let reader = settings.clone();
+        let admin =
+            Admin::start(parts, Files { read: Arc::new(move || reader.read_workspace()), stamps })
+                .await;
+
+        let (grpc, has_tls) = (Grpc::default(), blueprint.tls.is_some());
+        let grpc_url = grpc.serve(&admin, blueprint.grpc, blueprint.tls, false)?;
+        let local_grpc = match has_tls && is_embedded {
+            true => grpc.serve(&admin, bind_any()?, None, true)?,
+            false => grpc_url.clone(),
+        };
+
+        let gateway = Gateway { agents: agents.clone(), authenticator, public_url };
+        let server = blueprint.http.into_std().and_then(|listener| gateway.serve(listener));
+        let server = server.map_err(cannot_serve)?;
+        let http = server.handle();
         tokio::spawn(async {
             if let Err(error) = server.await {
                 tracing::error!(%error, "the HTTP server has stopped");
             }
         });
-        Ok(Self { agents, url, server: handle })
+        Ok(Self {
+            agents,
+            admin,
+            local: Addresses { http: url, grpc: local_grpc },
+            grpc_url,
+            http,
+            grpc,
+        })
     }
 
     /// Answers the requests in hand, and then hands the working turns over.
     pub(crate) async fn drain(self, patience: Duration) -> Result<()> {
-        self.server.stop(true).await;
+        self.grpc.stopping.cancel();
+        self.grpc.servers.close();
+        let (_, answered) = tokio::join!(
+            self.http.stop(true),
+            tokio::time::timeout(patience, self.grpc.servers.wait())
+        );
+        if answered.is_err() {
+            tracing::warn!("some admin calls are still open, and will be cut off");
+        }
         self.agents.stop(patience).await
     }
 }
 
-/// Where the store is, or else the URL of the server that has it open.
-pub(crate) async fn locate(settings: &Settings) -> Result<Result<Location, String>> {
+#[derive(Default)]
+struct Grpc {
+    servers: TaskTracker,
+    stopping: CancellationToken,
+}
+
+impl Grpc {
+    /// Gives the URL.
+    fn serve(
+        &self,
+        admin: &Arc<Admin>,
+        listener: TcpListener,
+        tls: Option<ServerTls>,
+        local_only: bool,
+    ) -> Result<String> {
+        let url = local_url(if tls.is_some() { "https" } else { "http" }, &listener)?;
+        let control =
+            Control { admin: admin.clone(), tls, local_only, stopping: self.stopping.clone() };
+        let server = control.serve(listener)?;
+        self.servers.spawn(async {
+            if let Err(error) = server.await {
+                tracing::error!(%error, "the gRPC server has stopped");
+            }
+        });
+        Ok(url)
+    }
+}
+
+/// Where the store is, or else the addresses of the server that has it open.
+pub(crate) async fn locate(settings: &Settings) -> Result<Result<Location, Addresses>> {
     if let Some(url) = settings.database_url() {
         return Ok(Ok(Location::Postgres(url.to_owned())));
     }
     Ok(match settings.data.take().await? {
         Holder::Us(lock) => Ok(Location::Embedded(lock)),
-        Holder::Server(url) => Err(url),
+        Holder::Server(addresses) => Err(addresses),
     })
 }
 
@@ -84,26 +170,30 @@ pub(crate) async fn connect_bus(settings: &Settings, workspace: &str) -> Result<
     }
 }
 
-pub(crate) fn bind(address: SocketAddr) -> Result<TcpListener> {
-    // The standard library's backlog of 128 would drop a burst of new connections.
-    const BACKLOG: u32 = 4096;
-    let listen = || {
-        let socket = if address.is_ipv4() {
-            tokio::net::TcpSocket::new_v4()
-        } else {
-            tokio::net::TcpSocket::new_v6()
-        }?;
-        socket.set_reuseaddr(true)?;
-        socket.bind(address)?;
-        socket.listen(BACKLOG)?.into_std()
-    };
-    listen().map_err(|error| {
+/// `flag` is the one that chooses another address.
+pub(crate) fn bind(address: SocketAddr, flag: &str) -> Result<TcpListener> {
+    listen(address).map_err(|error| {
         Code::Misconfigured
-            .because(format!("Cannot listen on {address}: {error}. Choose another with --listen."))
+            .because(format!("Cannot listen on {address}: {error}. Choose another with {flag}."))
     })
 }
 
-fn local_url(mut address: SocketAddr) -> String {
+/// Any free port on loopback.
+pub(crate) fn bind_any() -> Result<TcpListener> {
+    listen((Ipv4Addr::LOCALHOST, 0).into()).map_err(cannot_serve)
+}
+
+fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    // The standard library's backlog of 128 would drop a burst of new connections.
+    const BACKLOG: u32 = 4096;
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+fn local_url(scheme: &str, listener: &TcpListener) -> Result<String> {
+    let mut address = listener.local_addr().map_err(cannot_serve)?;
     if address.ip().is_unspecified() {
         address.set_ip(if address.is_ipv4() {
             Ipv4Addr::LOCALHOST.into()
@@ -111,5 +201,9 @@ fn local_url(mut address: SocketAddr) -> String {
             Ipv6Addr::LOCALHOST.into()
         });
     }
-    format!("http://{address}")
+    Ok(format!("{scheme}://{address}"))
+}
+
+fn cannot_serve(error: io::Error) -> Error {
+    Code::Internal.because(format!("A port cannot be served: {error}"))
 }

@@ -34,8 +34,9 @@ pub(crate) fn error(error: &Error, as_json: bool) {
     }
 }
 
-pub(crate) fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+/// A line of a task's progress, from `depth` delegations below it.
+pub(crate) fn activity(depth: u64, text: &str) {
+    progress(format_args!("{}> {text}", "  ".repeat(depth.min(16) as usize)));
 }
 
 /// A model's text must not be able to drive a terminal.

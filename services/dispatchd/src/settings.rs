@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 
-use dispatchd_domain::{Code, Result};
+use dispatchd_domain::{Code, Result, counted};
 use dispatchd_identity::Credentials;
 use dispatchd_net::Url;
+use dispatchd_vault::{Key, MasterKeys};
 use dispatchd_workspace::{Env, Loaded, ModelChoice, Severity, Stamps, Workspace};
 
-use crate::{cli::Global, data_folder::DataFolder, output};
+use crate::{cli::Global, data_folder::DataFolder, login::Remote, output};
 
 #[derive(Clone)]
 pub(crate) struct Settings {
@@ -16,9 +17,12 @@ pub(crate) struct Settings {
     pub(crate) data: DataFolder,
     pub(crate) model: Option<ModelChoice>,
     pub(crate) json: bool,
-    /// A server to be a client of, and the token for it.
-    pub(crate) url: Option<String>,
-    pub(crate) token: Option<String>,
+    pub(crate) act_as: Option<String>,
+    pub(crate) org: Option<String>,
+    /// What the flags and the environment say of a server to be a client of.
+    pub(crate) given: Remote,
+    /// Whether a flag names a folder, which outranks a stored login.
+    names_folder: bool,
 }
 
 impl Settings {
@@ -29,17 +33,89 @@ impl Settings {
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
             .collect();
         let variable = |name| env.get(name).map(|value| value.trim().to_owned());
+        let path = |name| variable(name).map(PathBuf::from);
+        let given = Remote {
+            url: global.server.server_url.or_else(|| variable("DISPATCHD_URL")),
+            grpc_url: global.server.grpc_url.or_else(|| variable("DISPATCHD_GRPC_URL")),
+            token: global.server.server_token.or_else(|| variable("DISPATCHD_TOKEN")),
+            grpc_ca: global.server.grpc_ca.or_else(|| path("DISPATCHD_GRPC_CA")),
+            grpc_cert: global.server.grpc_cert.or_else(|| path("DISPATCHD_GRPC_CERT")),
+            grpc_key: global.server.grpc_key.or_else(|| path("DISPATCHD_GRPC_KEY")),
+        };
+        let names_folder = global.workspace.is_some() || global.data_dir.is_some();
+        let workspace = global.workspace.unwrap_or_else(|| ".".into());
         Self {
-            data: DataFolder::at(
-                global.data_dir.unwrap_or_else(|| global.workspace.join(".dispatchd")),
-            ),
-            workspace: global.workspace,
+            data: DataFolder::at(global.data_dir.unwrap_or_else(|| workspace.join(".dispatchd"))),
+            workspace,
             model: global.model,
             json: global.json,
-            url: global.server_url.or_else(|| variable("DISPATCHD_URL")),
-            token: global.server_token.or_else(|| variable("DISPATCHD_TOKEN")),
+            act_as: global.act_as,
+            org: global.org,
+            given,
+            names_folder,
             env,
         }
+    }
+
+    /// The server elsewhere that commands are to use, if there is one.
+    pub(crate) fn remote(&self) -> Result<Option<Remote>> {
+        if self.given.url.is_some() || self.given.grpc_url.is_some() {
+            return Ok(Some(self.given.clone()));
+        }
+        let file =
+            self.login_file().filter(|_| !self.names_folder && self.database_url().is_none());
+        let Some(login) = file.map(|file| Remote::load(&file)).transpose()?.flatten() else {
+            return Ok(None);
+        };
+        // Someone who stands in a workspace may have forgotten that they are logged in.
+        if self.has_workspace() {
+            let url = login.grpc_url.as_deref().unwrap_or_default();
+            output::progress(format_args!(
+                "Using the server at {url}. For this folder, give `-w .`."
+            ));
+        }
+        Ok(Some(Remote { token: self.given.token.clone().or(login.token.clone()), ..login }))
+    }
+
+    /// The same, with no regard to a stored login.
+    pub(crate) fn on_this_folder(&self) -> Self {
+        Self { names_folder: true, ..self.clone() }
+    }
+
+    pub(crate) fn without_model(&self) -> Self {
+        Self { model: None, ..self.clone() }
+    }
+
+    pub(crate) fn require_login_file(&self) -> Result<PathBuf> {
+        self.login_file().ok_or_else(|| {
+            Code::Misconfigured
+                .because("There is no folder to keep a login in. Set HOME or XDG_CONFIG_HOME.")
+        })
+    }
+
+    fn login_file(&self) -> Option<PathBuf> {
+        let home = || Some(PathBuf::from(self.variable("HOME")?).join(".config"));
+        Some(
+            self.variable("XDG_CONFIG_HOME")
+                .map(PathBuf::from)
+                .or_else(home)?
+                .join("dispatchd/login.json"),
+        )
+    }
+
+    pub(crate) fn has_workspace(&self) -> bool {
+        ["dispatchd.yaml", "dispatchd.yml"].iter().any(|file| self.workspace.join(file).exists())
+    }
+
+    pub(crate) fn master_keys(&self, is_embedded: bool) -> Result<MasterKeys> {
+        let key = |name| self.variable(name).map(|text| Key::parse(name, text)).transpose();
+        let (current, previous) =
+            (key("DISPATCHD_MASTER_KEY")?, key("DISPATCHD_MASTER_KEY_PREVIOUS")?);
+        if current.is_none() && previous.is_some() {
+            return Err(Code::Misconfigured
+                .because("DISPATCHD_MASTER_KEY_PREVIOUS is set without DISPATCHD_MASTER_KEY. Set that to the new key."));
+        }
+        Ok(MasterKeys { current, previous, file: is_embedded.then(|| self.data.master_key_path()) })
     }
 
     /// A value from a secret's file often ends in a line break.
@@ -75,6 +151,7 @@ impl Settings {
             .filter(|token| !token.is_empty());
         Credentials {
             admin_token: self.variable("DISPATCHD_ADMIN_TOKEN").map(str::to_owned),
+            node_token: self.variable("DISPATCHD_NODE_TOKEN").map(str::to_owned),
             access_tokens: tokens.map(str::to_owned).collect(),
             a2a_secret: self.variable("A2A_SECRET").map(str::to_owned),
             ..Credentials::default()
@@ -91,8 +168,7 @@ impl Settings {
         problems.iter().for_each(output::progress);
         let errors = problems.iter().filter(|problem| problem.severity == Severity::Error).count();
         let broken = || {
-            Code::Misconfigured
-                .because(format!("The workspace has {}.", output::counted(errors, "error")))
+            Code::Misconfigured.because(format!("The workspace has {}.", counted(errors, "error")))
         };
         Ok((workspace.ok_or_else(broken)?, stamps))
     }

@@ -38,6 +38,8 @@ codes! {
     Unauthenticated = "UNAUTHENTICATED",
     Forbidden = "FORBIDDEN",
     NotFound = "NOT_FOUND",
+    AlreadyExists = "ALREADY_EXISTS",
+    Declared = "DECLARED",
     MethodNotAllowed = "METHOD_NOT_ALLOWED",
     TaskNotFound = "TASK_NOT_FOUND",
     TaskNotCancelable = "TASK_NOT_CANCELABLE",
@@ -45,6 +47,8 @@ codes! {
     UnsupportedMedia = "UNSUPPORTED_MEDIA",
     QueueFull = "QUEUE_FULL",
     LimitReached = "LIMIT_REACHED",
+    SecretDenied = "SECRET_DENIED",
+    VaultSealed = "VAULT_SEALED",
     ActionFailed = "ACTION_FAILED",
     ActionTimedOut = "ACTION_TIMED_OUT",
     OutcomeUnknown = "OUTCOME_UNKNOWN",
@@ -75,6 +79,10 @@ impl Code {
             | Self::Unauthenticated
             | Self::Forbidden
             | Self::NotFound
+            | Self::AlreadyExists
+            | Self::Declared
+            | Self::SecretDenied
+            | Self::VaultSealed
             | Self::MethodNotAllowed
             | Self::TaskNotFound
             | Self::TaskNotCancelable

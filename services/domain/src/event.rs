@@ -35,3 +35,14 @@ pub enum Activity {
     Called { tool: String, input: String },
     CallFailed { tool: String, cause: String },
 }
+
+impl Activity {
+    /// A line for people, about what `app` does.
+    pub fn line(&self, app: &AppName) -> String {
+        match self {
+            Self::Delegated { to, message } => format!("{app} asks {to}: {message}"),
+            Self::Called { tool, input } => format!("{app} calls {tool} {input}"),
+            Self::CallFailed { tool, cause } => format!("{app} could not use {tool}: {cause}"),
+        }
+    }
+}

@@ -4,12 +4,12 @@ use std::{borrow::Borrow, fmt, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Code, Error, Result};
+use crate::{Code, Error, Result, Timestamp};
 
 const MAX_ID_BYTES: usize = 256;
 
 /// Ids from outside go into SQL columns and logs as they are, and Postgres refuses a NUL.
-pub(crate) fn check_label(what: &str, text: &str) -> Result<()> {
+pub fn check_label(what: &str, text: &str) -> Result<()> {
     if text.is_empty() || text.len() > MAX_ID_BYTES || text.contains(char::is_control) {
         let rule =
             format!("{what} must be 1 to {MAX_ID_BYTES} bytes long, with no control characters");
@@ -74,13 +74,60 @@ id!(
     ContextId, "contextId", generate
 );
 id!(
-    /// The sender's key for a message. A repeat gets the first one's task.
+    /// The sender's key for a message or an event. A repeat gets the first one's task.
     MessageId, "messageId", generate
 );
 id!(
     /// One start of one process.
     NodeId, "a node id", generate
 );
+
+id!(TokenId, "a token's id", generate);
+id!(AuditId, "an audit record's id", generate);
+
+impl Timestamp {
+    /// A bound that sorts after each id generated before this time, and before all the others. It
+    /// lets one index on the id serve for order, paging and periods.
+    pub fn first_id(self) -> String {
+        let millis = self.0.clamp(0, (1 << 48) - 1).unsigned_abs();
+        uuid::Uuid::from_u128(u128::from(millis) << 80).to_string()
+    }
+}
+
+impl AuditId {
+    pub fn generated_at(&self) -> Timestamp {
+        let millis = uuid::Uuid::parse_str(&self.0).map_or(0, |id| id.as_u128() >> 80);
+        Timestamp(millis.try_into().unwrap_or_default())
+    }
+}
+
+/// Where an event came from. With the event's id, it is the key by which a duplicate is known.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct EventSource(String);
+
+impl EventSource {
+    const OURS: &str = "dispatchd/";
+
+    /// A source that a publisher names. It cannot pass for one of ours.
+    pub fn published(name: &str) -> Result<Self> {
+        check_label("an event's source", name)?;
+        if name.starts_with(Self::OURS) {
+            let cause = format!("An event's source cannot start with {}.", Self::OURS);
+            return Err(Code::InvalidInput.because(cause));
+        }
+        Ok(Self(name.to_owned()))
+    }
+
+    /// One caller's messages to one app, so that nobody can use up another's ids.
+    pub fn a2a(app: &AppName, subject: &str) -> Self {
+        Self(format!("{}a2a/{app}/{subject}", Self::OURS))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
 
 impl AppName {
     pub fn dispatch() -> Self {

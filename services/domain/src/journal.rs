@@ -57,6 +57,8 @@ pub enum Entry {
         reply_to: Option<CallId>,
         outcome: Outcome,
         usage: Usage,
+        /// The part of `usage` that went on the task's own model calls.
+        own_usage: Usage,
     },
 }
 

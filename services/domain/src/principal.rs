@@ -5,6 +5,9 @@ use crate::{Code, Result, id::check_label};
 /// The organization of the workspace's files, of static tokens and of JWTs that name none.
 pub const DEFAULT_ORG: &str = "default";
 
+/// What a service account's subject starts with.
+pub const SERVICE_PREFIX: &str = "service:";
+
 /// Who is asking. Rights are not kept here: they are looked up at each use.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Principal {
@@ -21,10 +24,29 @@ pub enum Proof {
     AdminToken,
     /// The command line, with access to the data.
     Local,
+    /// A token that an admin made.
+    Token,
+    /// One of `ACCESS_TOKENS`.
     AccessToken,
     /// A JWT or an envelope signed with `A2A_SECRET`.
     SharedSecret,
     Anonymous,
+    /// A node says that it is working for them.
+    NodeToken,
+}
+
+impl Proof {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::AdminToken => "admin_token",
+            Self::Local => "local",
+            Self::Token => "token",
+            Self::AccessToken => "access_token",
+            Self::SharedSecret => "shared_secret",
+            Self::Anonymous => "anonymous",
+            Self::NodeToken => "node_token",
+        }
+    }
 }
 
 impl Principal {
@@ -48,10 +70,11 @@ impl Principal {
     }
 
     pub fn is_email(text: &str) -> bool {
-        !text.contains(char::is_whitespace)
+        !text.contains(|c: char| c.is_whitespace() || c == ':')
             && text.split_once('@').is_some_and(|(name, host)| !name.is_empty() && !host.is_empty())
     }
 
+    /// The server's owner, who is above every organization.
     pub fn is_owner(&self) -> bool {
         self.subject == "owner"
     }

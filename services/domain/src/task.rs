@@ -5,7 +5,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AppName, CallId, ContextId, Error, MessageId, Part, Principal, TaskId, Usage};
+use crate::{AppName, CallId, ContextId, Error, MessageId, Part, Principal, TaskId, Trail, Usage};
 
 /// A message to an app, with all that is needed to answer it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -72,6 +72,14 @@ impl Request {
         }
     }
 
+    pub fn trail(&self) -> Trail {
+        Trail {
+            principal: self.principal.clone(),
+            agents: self.callers.iter().chain([&self.app]).cloned().collect(),
+            task: Some(self.root.clone()),
+        }
+    }
+
     pub fn reply_to(&self) -> Option<&CallId> {
         self.parent.as_ref().map(|parent| &parent.call)
     }
@@ -84,6 +92,7 @@ pub struct Task {
     pub outcome: Option<Outcome>,
     /// What the task and those it delegated to have spent. Counted when it ends.
     pub usage: Usage,
+    pub created_at: Timestamp,
     pub updated_at: Timestamp,
 }
 
@@ -142,6 +151,16 @@ pub struct Timestamp(pub i64);
 impl Timestamp {
     pub fn now() -> Self {
         SystemTime::now().into()
+    }
+
+    #[must_use]
+    pub fn plus(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(span.as_millis().try_into().unwrap_or(i64::MAX)))
+    }
+
+    #[must_use]
+    pub fn minus(self, span: Duration) -> Self {
+        Self(self.0.saturating_sub(span.as_millis().try_into().unwrap_or(i64::MAX)))
     }
 }
 

@@ -22,3 +22,7 @@ pub fn cause_chain(error: &(dyn std::error::Error + 'static)) -> String {
     }
     sentence
 }
+
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

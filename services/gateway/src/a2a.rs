@@ -12,8 +12,8 @@ use dispatchd_a2a::{
     check_version, failure, success, task_to_wire,
     wire::{self, JsonRpcId, SendMessageResponse, StreamResponse},
 };
-use dispatchd_agents::{Cursor, Interest, Page, TaskFilter, Watch};
-use dispatchd_domain::{Code, Event, Result};
+use dispatchd_agents::{Cursor, Interest, TaskFilter, TaskPage, Watch};
+use dispatchd_domain::{Code, Result};
 use futures::{StreamExt, stream};
 use serde_json::json;
 
@@ -32,7 +32,7 @@ pub(crate) async fn post(
     payload: Payload,
 ) -> HttpResponse {
     let read = async {
-        let caller = gateway.caller(&request)?;
+        let caller = gateway.caller(&request).await?;
         let incoming = Incoming::parse(&caller.body(&request, payload).await?);
         Ok((caller, incoming))
     };
@@ -82,16 +82,22 @@ async fn perform(
     id: &JsonRpcId,
     operation: Operation,
 ) -> Result<HttpResponse> {
-    let (agents, principal, app) = (&gateway.agents, &caller.principal, &caller.app.name);
+    let (agents, principal, app) = (&gateway.agents, &caller.member.principal, &caller.app.name);
     let accept = async |submission: Submission, interest| {
         agents.refuse_continuation(principal, app, submission.continues.as_ref()).await?;
-        agents.accept(submission.into_request(app.clone(), principal.clone()), interest).await
+        agents
+            .accept(
+                &caller.member,
+                submission.into_request(app.clone(), principal.clone()),
+                interest,
+            )
+            .await
     };
     let body = match operation {
         Operation::Send { submission, wait, history } => {
             let mut watch = accept(submission, Interest::Outcome).await?;
             if wait {
-                wait_for_end(&mut watch).await?;
+                watch.finish().await?;
             }
             success(id, &SendMessageResponse::Task(task_to_wire(watch.task(), history)))
         }
@@ -99,7 +105,9 @@ async fn perform(
             return Ok(events(id, accept(submission, Interest::Everything).await?, history));
         }
         Operation::Subscribe(task) => {
-            let watch = agents.watch(principal, app, &task, Interest::Everything).await?;
+            let watch = agents
+                .follow(&agents.task(principal, app, &task).await?, Interest::Everything)
+                .await?;
             if watch.task().outcome.is_some() {
                 return Err(Code::Unsupported
                     .because(format!("The task {task} has ended. Read it with GetTask.")));
@@ -117,24 +125,14 @@ async fn perform(
     Ok(json_response(HttpResponse::Ok(), body))
 }
 
-async fn wait_for_end(watch: &mut Watch) -> Result<()> {
-    while let Some(event) = watch.next().await {
-        if let Event::Delayed(error) = event {
-            let task = watch.task().id();
-            return Err(error.code.because(format!("{error}. The task {task} is stored and will go on: send the same message again for its answer.")));
-        }
-    }
-    Ok(())
-}
-
 async fn list(gateway: &Gateway, caller: &Caller, listing: Listing) -> Result<serde_json::Value> {
     let Listing { context, state, updated_since, after, page_size, history, artifacts } = listing;
     let after = after.map(|PageToken(updated_at, task)| Cursor { updated_at, task });
     let filter = TaskFilter { context, state: state.flatten(), updated_since, after, page_size };
     let page = match state {
-        Some(None) => Page { tasks: Vec::new(), next: None, total: 0 },
+        Some(None) => TaskPage { tasks: Vec::new(), next: None, total: 0 },
         Some(Some(_)) | None => {
-            gateway.agents.tasks(&caller.principal, &caller.app.name, &filter).await?
+            gateway.agents.tasks(&caller.member.principal, &caller.app.name, &filter).await?
         }
     };
     let tasks = page.tasks.iter().map(|task| task_to_wire(task, history));

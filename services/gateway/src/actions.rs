@@ -5,8 +5,7 @@ use actix_web::{
     http::Method,
     web::{Data, Payload},
 };
-use dispatchd_domain::{Code, Result, abridge};
-use dispatchd_identity::authorize_app;
+use dispatchd_domain::{Audit, Code, Result, Trail, abridge};
 use serde_json::{Value, json};
 
 use crate::{Gateway, error::Refusal};
@@ -16,9 +15,18 @@ pub(crate) async fn call(
     request: HttpRequest,
     payload: Payload,
 ) -> Result<HttpResponse, Refusal> {
-    let caller = gateway.caller(&request)?;
-    authorize_app(&caller.revision.workspace.people, &caller.principal, &caller.app)?;
+    let caller = gateway.caller(&request).await?;
     let name = request.match_info().query("action");
+    // Before all else, so that an outsider does not learn which actions there are.
+    if let Err(refusal) = caller.member.authorize_app(&caller.app) {
+        let (trail, target) =
+            (Trail::direct(&caller.member.principal), format!("{}/{name}", caller.app.name));
+        return Err(gateway
+            .agents
+            .refuse(Audit::new(trail, "action.call", &target), refusal)
+            .await
+            .into());
+    }
     let missing = || {
         Code::NotFound.because(format!(
             "The app {} has no action named {:?}.",
@@ -42,7 +50,7 @@ pub(crate) async fn call(
         }
     };
     Ok(HttpResponse::Ok()
-        .json(gateway.agents.call(&caller.app, action, &caller.principal, input).await?))
+        .json(gateway.agents.call(&caller.member, &caller.app, action, input).await?))
 }
 
 fn json_input(body: &[u8]) -> Result<Value> {

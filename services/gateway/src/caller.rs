@@ -8,55 +8,49 @@ use actix_web::{
     web::{Bytes, Payload},
 };
 use dispatchd_agents::Revision;
-use dispatchd_domain::{Code, DEFAULT_ORG, Principal, Proof, Result};
+use dispatchd_domain::{Code, Result};
+use dispatchd_identity::{ACT_AS, Member, Presented};
 use dispatchd_workspace::App;
 
 use crate::Gateway;
 
-/// The header by which the owner acts as a member.
-pub const ACT_AS: &str = "dispatchd-as";
+/// The header by which the owner acts in another organization than `default`.
+pub const ACT_IN: &str = "dispatchd-org";
 
 pub(crate) struct Caller {
-    pub(crate) principal: Principal,
+    pub(crate) member: Member,
     pub(crate) app: Arc<App>,
     pub(crate) revision: Arc<Revision>,
 }
 
 impl Gateway {
-    pub(crate) fn caller(&self, request: &HttpRequest) -> Result<Caller> {
-        let principal = self.principal(request)?;
+    pub(crate) async fn caller(&self, request: &HttpRequest) -> Result<Caller> {
         let revision = self.agents.revision();
-        Ok(Caller { principal, app: app_of(&revision, request)?.clone(), revision })
+        let member = self.member(&revision, request).await?;
+        Ok(Caller { member, app: app_of(&revision, request)?.clone(), revision })
     }
 
-    pub(crate) fn principal(&self, request: &HttpRequest) -> Result<Principal> {
-        let bearer = request.headers().get(header::AUTHORIZATION).map(|value| {
-            let (scheme, token) = value
-                .to_str()
-                .ok()
-                .and_then(|value| value.trim().split_once(' '))
-                .unwrap_or_default();
-            let wrong_scheme = || {
-                Code::Unauthenticated.because("The Authorization header must be `Bearer TOKEN`.")
-            };
-            scheme.eq_ignore_ascii_case("bearer").then(|| token.trim()).ok_or_else(wrong_scheme)
-        });
-        let principal = self.authenticator.authenticate(bearer.transpose()?, || {
-            [self.root_url(request), self.app_url(request)]
-                .into_iter()
-                .flat_map(|url| [format!("{url}/"), url])
-                .collect()
-        })?;
-        if principal.proof == Proof::Anonymous && may_be_from_a_web_page(request) {
+    pub(crate) async fn member(
+        &self,
+        revision: &Revision,
+        request: &HttpRequest,
+    ) -> Result<Member> {
+        let [authorization, act_as, org] = [header::AUTHORIZATION.as_str(), ACT_AS, ACT_IN]
+            .map(|name| Some(String::from_utf8_lossy(request.headers().get(name)?.as_bytes())));
+        if authorization.is_none()
+            && self.authenticator.allows_anonymous()
+            && may_be_from_a_web_page(request)
+        {
             return Err(Code::Unauthenticated.because("A request from a web page, or by another name than this machine's, needs a credential."));
         }
-        match request.headers().get(ACT_AS).map(|email| String::from_utf8_lossy(email.as_bytes())) {
-            None => Ok(principal),
-            Some(email) if principal.is_owner() => {
-                Principal::member(DEFAULT_ORG, &email, principal.proof)
-            }
-            Some(_) => Err(Code::Forbidden.because("Only the owner may act as someone else.")),
-        }
+        let urls = [self.root_url(request), self.app_url(request)];
+        let presented = Presented {
+            authorization: authorization.as_deref(),
+            act_as: act_as.as_deref(),
+            org: org.as_deref(),
+            audiences: &Vec::from_iter(urls.into_iter().flat_map(|url| [format!("{url}/"), url])),
+        };
+        Ok(self.authenticator.authenticate(&revision.workspace.people, presented).await?.member)
     }
 
     /// The address of the app that the request is for.

@@ -56,14 +56,16 @@ fn status(code: Code) -> StatusCode {
             StatusCode::BAD_REQUEST
         }
         Code::Unauthenticated => StatusCode::UNAUTHORIZED,
-        Code::Forbidden => StatusCode::FORBIDDEN,
+        Code::Forbidden | Code::SecretDenied => StatusCode::FORBIDDEN,
         Code::NotFound | Code::TaskNotFound => StatusCode::NOT_FOUND,
         Code::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
-        Code::Canceled => StatusCode::CONFLICT,
+        Code::Canceled | Code::AlreadyExists | Code::Declared => StatusCode::CONFLICT,
         Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         Code::UnsupportedMedia => StatusCode::UNSUPPORTED_MEDIA_TYPE,
         Code::QueueFull => StatusCode::TOO_MANY_REQUESTS,
-        Code::Misconfigured | Code::Internal => StatusCode::INTERNAL_SERVER_ERROR,
+        Code::VaultSealed | Code::Misconfigured | Code::Internal => {
+            StatusCode::INTERNAL_SERVER_ERROR
+        }
         Code::ActionFailed | Code::OutcomeUnknown | Code::ModelDenied | Code::ModelRejected => {
             StatusCode::BAD_GATEWAY
         }

@@ -1,7 +1,6 @@
 //! An app's actions as OpenAPI 3.1, for the caller who asks.
 
 use actix_web::{HttpRequest, HttpResponse, web::Data};
-use dispatchd_identity::{authorize_app, may};
 use dispatchd_workspace::{Action, Kind};
 use serde_json::{Map, Value, json};
 
@@ -11,13 +10,10 @@ pub(crate) async fn get(
     gateway: Data<Gateway>,
     request: HttpRequest,
 ) -> Result<HttpResponse, Refusal> {
-    let caller = gateway.caller(&request)?;
+    let caller = gateway.caller(&request).await?;
     let (workspace, app) = (&caller.revision.workspace, &caller.app);
-    authorize_app(&workspace.people, &caller.principal, app)?;
-    let actions = app
-        .actions
-        .values()
-        .filter(|action| may(&workspace.people, &caller.principal, &action.allow));
+    caller.member.authorize_app(app)?;
+    let actions = app.actions.values().filter(|action| caller.member.may(&action.allow));
     let paths: Map<_, _> =
         actions.map(|action| (format!("/actions/{}", action.name), path(action))).collect();
 

@@ -1,61 +1,86 @@
-//! From a bearer token to a principal.
+//! From a bearer token to a caller, the same for HTTP and for gRPC.
 
-use dispatchd_domain::{Code, DEFAULT_ORG, Error, Principal, Proof, Result};
-use jsonwebtoken::{Algorithm, DecodingKey, Validation, errors::ErrorKind};
-use serde::Deserialize;
+use std::{collections::BTreeSet, sync::Arc};
+
+use dispatchd_domain::{Code, Error, Principal, Proof, Result, Scope, Timestamp, abridge};
+use dispatchd_store::Store;
+use dispatchd_workspace::People;
+use rand::distr::{Alphanumeric, SampleString};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-/// The credentials that a server accepts.
+use crate::{Member, jwt::JwtKey, subject};
+
+/// Lets a scanner find a leaked token, and us know which tokens to look up.
+const TOKEN_PREFIX: &str = "dpd_";
+
+/// The header, or gRPC metadata, by which the owner acts as a member.
+pub const ACT_AS: &str = "dispatchd-as";
+
+/// The credentials that a server accepts besides stored tokens.
 #[derive(Default)]
 pub struct Credentials {
     pub admin_token: Option<String>,
     /// For the command line, which finds it in the data folder.
     pub local_token: Option<String>,
+    pub node_token: Option<String>,
     pub access_tokens: Vec<String>,
     pub a2a_secret: Option<String>,
     pub allow_anonymous: bool,
 }
 
+/// What a request says of who sent it.
+#[derive(Clone, Copy, Default)]
+pub struct Presented<'a> {
+    /// The whole `Authorization` header.
+    pub authorization: Option<&'a str>,
+    pub act_as: Option<&'a str>,
+    /// The organization to act in. Only the owner has a choice.
+    pub org: Option<&'a str>,
+    /// The addresses that it was sent to. A JWT that names an audience must name one of them.
+    pub audiences: &'a [String],
+}
+
+pub struct Caller {
+    pub member: Member,
+    pub scopes: BTreeSet<Scope>,
+}
+
 pub struct Authenticator {
+    store: Arc<Store>,
     /// Digests, so that comparing takes the same time whatever a token's length.
-    tokens: Vec<([u8; 32], Principal)>,
-    jwt_key: Option<DecodingKey>,
+    fixed: Vec<([u8; 32], Principal)>,
+    jwt_key: Option<JwtKey>,
     allow_anonymous: bool,
 }
 
-#[derive(Deserialize)]
-struct Claims {
-    sub: String,
-    org_id: Option<String>,
+pub fn new_token() -> String {
+    format!("{TOKEN_PREFIX}{}", Alphanumeric.sample_string(&mut rand::rng(), 43))
+}
+
+/// All that is stored of a token.
+pub fn token_hash(token: &str) -> String {
+    hex::encode(digest(token))
 }
 
 impl Authenticator {
-    pub fn new(credentials: &Credentials) -> Result<Self> {
-        let admin = credentials
-            .admin_token
-            .iter()
-            .map(|token| (digest(token), Principal::owner(Proof::AdminToken)));
-        let local = credentials
-            .local_token
-            .iter()
-            .map(|token| (digest(token), Principal::owner(Proof::Local)));
+    pub fn new(store: Arc<Store>, credentials: &Credentials) -> Result<Self> {
+        // The node token comes first: if it is also given as another, it is the weaker that counts.
+        let named = [
+            (&credentials.node_token, Principal::program("node", Proof::NodeToken)),
+            (&credentials.admin_token, Principal::owner(Proof::AdminToken)),
+            (&credentials.local_token, Principal::owner(Proof::Local)),
+        ];
+        let named =
+            named.into_iter().filter_map(|(token, who)| Some((digest(token.as_ref()?), who)));
         let members = credentials.access_tokens.iter().map(|token| {
-            let digest = digest(token);
-            let name: String = digest.iter().take(8).map(|byte| format!("{byte:02x}")).collect();
-            (digest, Principal::program(format!("token:{name}"), Proof::AccessToken))
+            let name = format!("token:{}", hex::encode(&digest(token)[..8]));
+            (digest(token), Principal::program(name, Proof::AccessToken))
         });
-        let jwt_key = credentials
-            .a2a_secret
-            .as_ref()
-            .map(|secret| DecodingKey::from_secret(secret.as_bytes()))
-            .transpose();
-        let jwt_key = jwt_key.map_err(|error| {
-            Code::Misconfigured.because(format!("A2A_SECRET cannot be used: {error}"))
-        })?;
         Ok(Self {
-            tokens: admin.chain(local).chain(members).collect(),
-            jwt_key,
+            store,
+            fixed: named.chain(members).collect(),
+            jwt_key: credentials.a2a_secret.as_deref().map(JwtKey::new).transpose()?,
             allow_anonymous: credentials.allow_anonymous,
         })
     }
@@ -64,67 +89,96 @@ impl Authenticator {
         self.allow_anonymous
     }
 
-    /// A JWT that names an audience must name one of `audiences`, the addresses that it was sent to.
-    pub fn authenticate(
-        &self,
-        bearer: Option<&str>,
-        audiences: impl FnOnce() -> Vec<String>,
-    ) -> Result<Principal> {
-        let Some(token) = bearer else {
-            return match self.allow_anonymous {
-                true => Ok(Principal::program("anonymous", Proof::Anonymous)),
-                false => Err(refusal(
-                    "This request needs a credential: send `Authorization: Bearer TOKEN`.",
-                )),
-            };
+    /// How the request proves who sent it, if that is one of the server's own tokens.
+    pub fn fixed_proof(&self, presented: Presented<'_>) -> Option<Proof> {
+        Some(self.fixed(bearer(presented.authorization?).ok()?)?.proof)
+    }
+
+    /// Nothing is cached, so a revoked token or a disabled member is refused at once on every node.
+    pub async fn authenticate(&self, people: &People, presented: Presented<'_>) -> Result<Caller> {
+        let (mut principal, scopes) = self.prove(presented).await?;
+        if let Some(org) = presented.org.filter(|org| *org != principal.org) {
+            if !principal.is_owner() || self.store.org_get(org).await?.is_none() {
+                let org = abridge(org, 80);
+                return Err(
+                    Code::NotFound.because(format!("There is no organization named {org:?}."))
+                );
+            }
+            org.clone_into(&mut principal.org);
+        }
+        if let Some(other) = presented.act_as {
+            if !principal.is_owner() {
+                return Err(Code::Forbidden.because("Only the owner may act as someone else."));
+            }
+            principal.subject = subject(other)?;
+            if principal.is_owner() {
+                return Err(Code::InvalidInput.because("Act as an email or as service:NAME."));
+            }
+        }
+        let member = Member::join(&self.store, people, &principal, &principal).await?;
+        let member = member.enabled().map_err(|error| refusal(error.message))?;
+        Ok(Caller { member, scopes })
+    }
+
+    async fn prove(&self, presented: Presented<'_>) -> Result<(Principal, BTreeSet<Scope>)> {
+        let plain = |principal| (principal, BTreeSet::new());
+        let Some(token) = presented.authorization.map(bearer).transpose()? else {
+            let anonymous = Principal::program("anonymous", Proof::Anonymous);
+            return self.allow_anonymous.then(|| plain(anonymous)).ok_or_else(no_credential);
         };
+        match (self.fixed(token), &self.jwt_key) {
+            (Some(node), _) if node.proof == Proof::NodeToken => Err(Code::Forbidden
+                .because("The node token resolves secrets, and may do nothing else.")),
+            (Some(owner), _) if owner.is_owner() => Ok((owner.clone(), Scope::ALL.into())),
+            (Some(member), _) => Ok(plain(member.clone())),
+            (None, _) if token.starts_with(TOKEN_PREFIX) => self.stored(token).await,
+            (None, Some(key)) if token.matches('.').count() == 2 => {
+                key.verify(token, presented.audiences).map(plain)
+            }
+            (None, _) => Err(unknown_token()),
+        }
+    }
+
+    fn fixed(&self, token: &str) -> Option<&Principal> {
         let digest = digest(token);
-        if let Some((_, principal)) =
-            self.tokens.iter().find(|(known, _)| known.ct_eq(&digest).into())
-        {
-            return Ok(principal.clone());
+        self.fixed.iter().find(|(known, _)| known.ct_eq(&digest).into()).map(|(_, who)| who)
+    }
+
+    async fn stored(&self, token: &str) -> Result<(Principal, BTreeSet<Scope>)> {
+        let token =
+            self.store.token_by_hash(&token_hash(token)).await?.ok_or_else(unknown_token)?;
+        if token.revoked_at.is_some() {
+            return Err(refusal("The token has been revoked."));
         }
-        match &self.jwt_key {
-            Some(key) if token.matches('.').count() == 2 => verify_jwt(token, key, &audiences()),
-            _ => Err(refusal("The bearer token is not one that this server knows.")),
+        if token.expires_at.is_some_and(|end| end <= Timestamp::now()) {
+            return Err(refusal("The token has expired."));
         }
+        Ok((
+            Principal { org: token.org, subject: token.subject, proof: Proof::Token },
+            token.scopes,
+        ))
     }
 }
 
-fn verify_jwt(token: &str, key: &DecodingKey, audiences: &[String]) -> Result<Principal> {
-    let mut rules = Validation::new(Algorithm::HS256);
-    rules.set_required_spec_claims(&["exp", "sub"]);
-    rules.set_audience(audiences);
-    rules.validate_nbf = true;
-    let claims: Claims = jsonwebtoken::decode(token, key, &rules)
-        .map_err(|error| {
-            let cause = match error.kind() {
-                ErrorKind::ExpiredSignature => "it has expired".to_owned(),
-                ErrorKind::ImmatureSignature => "it is not valid yet".to_owned(),
-                ErrorKind::InvalidSignature => {
-                    "it is not signed with this server's A2A_SECRET".to_owned()
-                }
-                ErrorKind::InvalidAlgorithm => "its algorithm is not HS256".to_owned(),
-                ErrorKind::InvalidAudience => {
-                    format!("its `aud` is not {}", audiences.last().map_or("", String::as_str))
-                }
-                _ => error.to_string(),
-            };
-            refusal(format!("The JWT is refused: {cause}."))
-        })?
-        .claims;
-    Principal::member(
-        claims.org_id.as_deref().unwrap_or(DEFAULT_ORG),
-        &claims.sub,
-        Proof::SharedSecret,
-    )
-    .map_err(|error| refusal(format!("The JWT is refused: {error}.")))
+fn bearer(header: &str) -> Result<&str> {
+    match header.trim().split_once(' ') {
+        Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => Ok(token.trim()),
+        _ => Err(refusal("The Authorization header must be `Bearer TOKEN`.")),
+    }
 }
 
 fn digest(token: &str) -> [u8; 32] {
     Sha256::digest(token).into()
 }
 
-fn refusal(message: impl Into<String>) -> Error {
+pub fn no_credential() -> Error {
+    refusal("This request needs a credential: send `Authorization: Bearer TOKEN`.")
+}
+
+fn unknown_token() -> Error {
+    refusal("The bearer token is not one that this server knows.")
+}
+
+pub(crate) fn refusal(message: impl Into<String>) -> Error {
     Code::Unauthenticated.because(message)
 }

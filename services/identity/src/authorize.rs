@@ -1,52 +1,38 @@
-//! Rights are looked up in the current workspace at each use, so a change holds at once.
+//! Who may use an app or an action.
 
-use dispatchd_domain::{Code, DEFAULT_ORG, Principal, Result};
-use dispatchd_workspace::{Action, Allow, App, People};
+use std::fmt::Arguments;
 
-pub fn may(people: &People, principal: &Principal, allow: &Allow) -> bool {
-    let Allow::Only { emails, groups } = allow else { return true };
-    let subject = &principal.subject;
-    // The files speak only of their own organization: the same email elsewhere is someone else.
-    principal.org == DEFAULT_ORG
-        && (principal.is_owner()
-            || people.admins.contains(subject)
-            || emails.contains(subject)
-            || groups
-                .iter()
-                .filter_map(|group| people.groups.get(group))
-                .any(|members| members.contains(subject)))
-}
+use dispatchd_domain::{Code, DEFAULT_ORG, Result, Role};
+use dispatchd_workspace::{Action, Allow, App};
 
-pub fn authorize_app(people: &People, principal: &Principal, app: &App) -> Result<()> {
-    require(people, principal, &app.allow, format_args!("the app {}", app.name))
-}
+use crate::Member;
 
-pub fn authorize_action(
-    people: &People,
-    principal: &Principal,
-    app: &App,
-    action: &Action,
-) -> Result<()> {
-    authorize_app(people, principal, app)?;
-    require(
-        people,
-        principal,
-        &action.allow,
-        format_args!("the action {}/{}", app.name, action.name),
-    )
-}
-
-fn require(
-    people: &People,
-    principal: &Principal,
-    allow: &Allow,
-    what: std::fmt::Arguments<'_>,
-) -> Result<()> {
-    if may(people, principal, allow) {
-        return Ok(());
+impl Member {
+    pub fn may(&self, allow: &Allow) -> bool {
+        let Allow::Only { subjects, groups } = allow else { return true };
+        // The lists name people of `default`. Another organization's admins and groups are its own.
+        let is_listed = self.role >= Role::Admin
+            || subjects.contains(&self.principal.subject)
+            || !groups.is_disjoint(&self.groups);
+        self.principal.is_owner() || (self.principal.org == DEFAULT_ORG && is_listed)
     }
-    Err(Code::Forbidden.because(format!(
-        "{} may not use {what}. An admin can add them to its `allow` list.",
-        principal.subject
-    )))
+
+    pub fn authorize_app(&self, app: &App) -> Result<()> {
+        self.require(&app.allow, format_args!("the app {}", app.name))
+    }
+
+    pub fn authorize_action(&self, app: &App, action: &Action) -> Result<()> {
+        self.authorize_app(app)?;
+        self.require(&action.allow, format_args!("the action {}/{}", app.name, action.name))
+    }
+
+    fn require(&self, allow: &Allow, what: Arguments<'_>) -> Result<()> {
+        if self.may(allow) {
+            return Ok(());
+        }
+        Err(Code::Forbidden.because(format!(
+            "{} may not use {what}. An admin can add them to its `allow` list.",
+            self.principal.subject
+        )))
+    }
 }

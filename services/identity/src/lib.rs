@@ -2,6 +2,10 @@
 
 mod authenticate;
 mod authorize;
+mod jwt;
+mod member;
 
-pub use authenticate::{Authenticator, Credentials};
-pub use authorize::{authorize_action, authorize_app, may};
+pub use authenticate::{
+    ACT_AS, Authenticator, Caller, Credentials, Presented, new_token, no_credential, token_hash,
+};
+pub use member::{Member, subject};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dispatchd_domain::abridge;
+use dispatchd_domain::{Redactor, abridge};
 use dispatchd_net::Response;
 use serde_json::Value;
 
@@ -31,13 +31,14 @@ impl Failure {
     }
 
     /// From a response whose status is not a success.
-    pub(crate) async fn of_response(response: Response) -> Self {
+    pub(crate) async fn of_response(response: Response, redactor: &Redactor) -> Self {
         let (status, wait) = (response.status().as_u16(), response.retry_after());
         let should_retry = response.header("x-should-retry").and_then(|value| value.parse().ok());
-        let text = match response.bytes(MAX_ERROR_BYTES).await {
+        let mut text = match response.bytes(MAX_ERROR_BYTES).await {
             Ok(body) => String::from_utf8_lossy(&body).into_owned(),
             Err(error) => error.message,
         };
+        redactor.text(&mut text);
         let body = serde_json::from_str(&text).unwrap_or(Value::String(text));
         // Gemini sometimes wraps its error in a list.
         let body = body.get(0).unwrap_or(&body);

@@ -9,9 +9,9 @@ mod transcript;
 
 use std::collections::BTreeMap;
 
-use dispatchd_domain::{AppName, Code, Exchange, Reply, Result};
+use dispatchd_domain::{AppName, Code, Exchange, Origin, Reply, Result, SecretName, SecretValue};
 use dispatchd_net::Http;
-use dispatchd_workspace::Model;
+use dispatchd_workspace::{Model, Remote};
 use serde_json::Value;
 
 pub struct Prompt {
@@ -40,6 +40,15 @@ impl TextSink for () {
     fn push(&mut self, _: &str) {}
 }
 
+/// Gives a model's key from the vault, at the moment of use.
+pub trait Keys: Sync {
+    fn key(
+        &self,
+        name: &SecretName,
+        to: Origin,
+    ) -> impl Future<Output = Result<SecretValue>> + Send;
+}
+
 pub struct Models {
     http: Http,
 }
@@ -55,6 +64,7 @@ impl Models {
         models: &BTreeMap<String, Model>,
         name: &str,
         prompt: &Prompt,
+        keys: &impl Keys,
         sink: &mut dyn TextSink,
     ) -> Result<Reply> {
         let find = |name: &str| {
@@ -63,7 +73,7 @@ impl Models {
                 .ok_or_else(|| Code::Misconfigured.because(format!("No model is named {name}.")))
         };
         let model = find(name)?;
-        let error = match self.ask(model, prompt, sink).await {
+        let error = match self.ask_with(model, prompt, keys, sink).await {
             Ok(reply) => return Ok(reply),
             Err(error) => error,
         };
@@ -76,13 +86,30 @@ impl Models {
         };
         let Some(fallback) = fallback else { return Err(error) };
         tracing::warn!(model = name, fallback, %error, "using the fallback model");
-        let second = self.ask(find(fallback)?, prompt, sink).await;
+        let second = self.ask_with(find(fallback)?, prompt, keys, sink).await;
         second.map_err(|second| {
             second.code.because(format!("{error} The fallback failed too. {second}"))
         })
     }
 
-    /// Asks one model, with its retries.
+    async fn ask_with(
+        &self,
+        model: &Model,
+        prompt: &Prompt,
+        keys: &impl Keys,
+        sink: &mut dyn TextSink,
+    ) -> Result<Reply> {
+        if let Model::Remote(remote) = model
+            && let Some(name) = &remote.vaulted_key
+        {
+            let key = keys.key(name, Origin::from(&remote.base_url)).await?;
+            let keyed = Remote { api_key: Some(key.expose().trim().to_owned()), ..*remote.clone() };
+            return remote::reply(&self.http, &keyed, prompt, sink).await;
+        }
+        self.ask(model, prompt, sink).await
+    }
+
+    /// Asks one model whose key is not in the vault, with its retries.
     pub async fn ask(
         &self,
         model: &Model,

@@ -78,11 +78,15 @@ fn backoff(retries: u32) -> Duration {
         .mul_f64(rand::random_range(0.75..=1.0))
 }
 
-/// Some servers quote the key that they refuse.
-fn redacted(model: &Remote, mut text: String) -> String {
+/// Some servers quote the key that they refuse. It must go before the quote is cut, or half would stay.
+fn redactor(model: &Remote) -> Redactor {
     let mut redactor = Redactor::default();
-    model.api_key.iter().for_each(|key| redactor.add(key));
-    redactor.text(&mut text);
+    model.api_key.iter().for_each(|key| redactor.add_if_telling(key));
+    redactor
+}
+
+fn redacted(model: &Remote, mut text: String) -> String {
+    redactor(model).text(&mut text);
     text
 }
 
@@ -104,7 +108,7 @@ async fn attempt(
             model.stall_timeout
         ))
     };
-    let mut events = timeout(model.stall_timeout, open(http, request))
+    let mut events = timeout(model.stall_timeout, open(http, model, request))
         .await
         .map_err(stalled)??
         .events(MAX_REPLY_BYTES);
@@ -112,6 +116,7 @@ async fn attempt(
     let mut reader = format.reader();
     while let Some(data) = timeout(model.stall_timeout, events.next()).await.map_err(stalled)? {
         let data = data.map_err(|error| Failure::passing(format!("failed: {error}")))?;
+        let data = if data.contains(r#""error""#) { redacted(model, data) } else { data };
         if !data.trim().is_empty() && reader.read(data.trim(), sink)? == ControlFlow::Break(()) {
             if timeout(DRAIN, events.count()).await.is_err() {
                 tracing::debug!(%model, "the stream stayed open after its last event");
@@ -160,13 +165,13 @@ fn merge(target: &mut Value, key: &str, option: &Value) {
     }
 }
 
-async fn open(http: &Http, request: Request) -> Result<Response, Failure> {
+async fn open(http: &Http, model: &Remote, request: Request) -> Result<Response, Failure> {
     let response = http
         .send(request)
         .await
         .map_err(|unsent| Failure::passing(format!("cannot be reached: {}", unsent.error)))?;
     if !response.status().is_success() {
-        return Err(Failure::of_response(response).await);
+        return Err(Failure::of_response(response, &redactor(model)).await);
     }
     match response.header("content-type") {
         Some(kind) if kind.contains("html") || kind.contains("json") => Err(Failure::Denied(

@@ -1,46 +1,65 @@
 //! Taking a message in: its dedup key, task and inbox row are one write.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use dispatchd_domain::{
-    Code, ConversationId, JOURNAL_FORMAT, NodeId, Notice, Request, Result, Task, Timestamp, Usage,
+    Code, ConversationId, EventSource, JOURNAL_FORMAT, NodeId, Notice, Request, Result, Task,
+    Timestamp, Usage,
 };
 use sqlx::Row;
 
 use crate::{
-    Cause, Claim, Found, Store, Wake,
+    Cause, Claim, Found, Sighting, Store, Wake,
     engine::Tx,
+    error::OrStoreError,
+    event::Fingerprint,
     inbox::wake_at,
     json::{Columns, encode},
     task,
     writer::Write,
 };
 
+/// The terms on which a request is taken in.
+#[derive(Clone, Copy, Debug)]
+pub struct Intake {
+    pub max_queued: u32,
+    pub dedup_for: Duration,
+    /// Whether to take its conversation too, if nobody has it.
+    pub claim: bool,
+}
+
 #[derive(Debug)]
 pub struct Accepted {
-    /// For a repeated message, the first one's task.
+    /// For a duplicate, the first copy's task.
     pub found: Found,
+    pub sighting: Sighting,
     pub claim: Option<Claim>,
     /// Set when the message is new and this node did not claim its conversation.
     pub wake: Option<Wake>,
 }
 
 impl Store {
-    /// Stores a request. With `claim`, also takes its conversation if nobody has it.
+    /// Stores a request, unless `source` has sent its id before.
     pub async fn task_accept(
         &self,
         request: Arc<Request>,
-        max_queued: u32,
-        claim: bool,
+        source: EventSource,
+        intake: Intake,
     ) -> Result<Accepted> {
-        self.writer
-            .write(Accept { request, max_queued, claimant: claim.then(|| self.node.clone()) })
-            .await?
+        let since = Timestamp::now().minus(intake.dedup_for);
+        let accept = Accept {
+            print: Fingerprint::of(&request, source, since).or_store_error()?,
+            request,
+            max_queued: intake.max_queued,
+            claimant: intake.claim.then(|| self.node.clone()),
+        };
+        self.writer.write(accept).await?
     }
 }
 
 struct Accept {
     request: Arc<Request>,
+    print: Fingerprint,
     max_queued: u32,
     claimant: Option<NodeId>,
 }
@@ -51,9 +70,10 @@ impl Write for Accept {
 
     async fn run(&self, tx: &mut Tx<'_>) -> sqlx::Result<Self::Output> {
         let request = &self.request;
-        if let Some(first) = task::by_message(&mut *tx.sql, request).await? {
-            let claim = self.claim(tx, &first.conversation).await?;
-            return Ok(Ok(Accepted { found: first, claim, wake: None }));
+        if let Some((first, sighting)) = tx.event_see(request, &self.print).await? {
+            let found = task::by_id(&mut *tx.sql, &first).await?.ok_or(sqlx::Error::RowNotFound)?;
+            let claim = self.claim(tx, &found.conversation).await?;
+            return Ok(Ok(Accepted { found, sighting, claim, wake: None }));
         }
 
         let (wake, claim) = match tx
@@ -71,6 +91,7 @@ impl Write for Accept {
                 let (conversation, open_tasks) = tx.conversation_find(request).await?;
                 // One of the open tasks is being answered, and the rest are queued.
                 if open_tasks > i64::from(self.max_queued) {
+                    tx.event_unsee(request, &self.print).await?;
                     return Ok(Err(Code::QueueFull.because(format!(
                         "This conversation already has {} messages waiting (limits.queuedMessages). \
                          Send again when one has been answered.",
@@ -82,7 +103,8 @@ impl Write for Accept {
         };
         let task = tx.task_insert(request, &wake.conversation).await?;
         let found = Found { task, conversation: wake.conversation.clone() };
-        Ok(Ok(Accepted { found, wake: claim.is_none().then_some(wake), claim }))
+        let wake = claim.is_none().then_some(wake);
+        Ok(Ok(Accepted { found, sighting: Sighting::First, claim, wake }))
     }
 }
 
@@ -197,14 +219,13 @@ impl Tx<'_> {
         let now = Timestamp::now();
         sqlx::query(
             "INSERT INTO task
-               (id, org, subject, app, message_id, conversation_id, root_id, parent_id, request, created_at, updated_at, state)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $10, 'working')",
+               (id, org, subject, app, conversation_id, root_id, parent_id, request, created_at, updated_at, state)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $9, 'working')",
         )
         .bind(request.task.as_str())
         .bind(&request.principal.org)
         .bind(&request.principal.subject)
         .bind(request.app.as_str())
-        .bind(request.message.as_str())
         .bind(conversation.as_str())
         .bind(request.root.as_str())
         .bind(request.parent.as_ref().map(|parent| parent.task.as_str()))
@@ -216,6 +237,7 @@ impl Tx<'_> {
             request: request.clone(),
             outcome: None,
             usage: Usage::default(),
+            created_at: now,
             updated_at: now,
         })
     }

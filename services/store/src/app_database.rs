@@ -82,8 +82,7 @@ async fn provision(ours: &Database, app: &AppName) -> sqlx::Result<(String, Stri
     // Roles belong to the whole server, and several installations may share one.
     let database: String =
         sqlx::query_scalar("SELECT CAST(current_database() AS TEXT)").fetch_one(&mut *tx).await?;
-    let installation: String =
-        Sha256::digest(database).iter().take(4).map(|byte| format!("{byte:02x}")).collect();
+    let installation = hex::encode(&Sha256::digest(database)[..4]);
     let role = format!("dispatchd_{installation}_{app}");
 
     let fresh = Alphanumeric.sample_string(&mut rand::rng(), 32);

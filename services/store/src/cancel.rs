@@ -1,13 +1,17 @@
 //! Ending a task from outside its turn, with all that it has delegated, in one write.
 
-use dispatchd_domain::{Error, Notice, Outcome, Result, Task, Usage};
+use dispatchd_domain::{Audit, Error, Notice, Outcome, Result, Task};
 
 use crate::{Aftermath, Awake, Cause, Found, Store, engine::Tx, task, writer::Write};
 
 impl Store {
     /// Gives the canceled task, or `None` if it had ended already.
-    pub async fn task_cancel(&self, found: Found) -> Result<Option<(Task, Aftermath)>> {
-        self.writer.write(Cancel(found)).await
+    pub async fn task_cancel(
+        &self,
+        found: Found,
+        audit: Audit,
+    ) -> Result<Option<(Task, Aftermath)>> {
+        self.writer.write(Cancel { found, audit }).await
     }
 
     /// Fails the task that a conversation's owners keep dying on, unless the conversation has
@@ -17,15 +21,22 @@ impl Store {
     }
 }
 
-struct Cancel(Found);
+struct Cancel {
+    found: Found,
+    audit: Audit,
+}
 
 impl Write for Cancel {
     const NAME: &'static str = "cancel";
     type Output = Option<(Task, Aftermath)>;
 
     async fn run(&self, tx: &mut Tx<'_>) -> sqlx::Result<Self::Output> {
-        tx.lock_parent(&self.0.task).await?;
-        tx.tree_end(&self.0, Outcome::Canceled).await
+        tx.lock_parent(&self.found.task).await?;
+        let ended = tx.tree_end(&self.found, Outcome::Canceled).await?;
+        if ended.is_some() {
+            tx.audit(std::slice::from_ref(&self.audit)).await?;
+        }
+        Ok(ended)
     }
 }
 
@@ -82,7 +93,7 @@ impl Tx<'_> {
         while let Some((Found { task, conversation }, outcome)) = open.pop() {
             // With the row locked and the task ended, the list of its children is final.
             self.lock(&conversation).await?;
-            let Some(ending) = self.task_end(task.id(), &outcome, Usage::default()).await? else {
+            let Some(ending) = self.task_end(task.id(), &outcome, Default::default()).await? else {
                 continue;
             };
             aftermath.endings.push(ending);

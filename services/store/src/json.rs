@@ -4,6 +4,7 @@
 
 use std::str::FromStr;
 
+use dispatchd_domain::Timestamp;
 use serde::{Serialize, de::DeserializeOwned};
 use sqlx::{Row, any::AnyRow};
 
@@ -14,6 +15,7 @@ pub(crate) fn encode(value: &impl Serialize) -> sqlx::Result<String> {
 pub(crate) trait Columns {
     fn json<T: DeserializeOwned>(&self, column: &str) -> sqlx::Result<T>;
     fn id<T: FromStr<Err = dispatchd_domain::Error>>(&self, column: &str) -> sqlx::Result<T>;
+    fn time(&self, column: &str) -> sqlx::Result<Option<Timestamp>>;
 }
 
 impl Columns for AnyRow {
@@ -25,5 +27,9 @@ impl Columns for AnyRow {
 
     fn id<T: FromStr<Err = dispatchd_domain::Error>>(&self, column: &str) -> sqlx::Result<T> {
         self.try_get::<String, _>(column)?.parse().map_err(sqlx::Error::decode)
+    }
+
+    fn time(&self, column: &str) -> sqlx::Result<Option<Timestamp>> {
+        Ok(self.try_get::<Option<i64>, _>(column)?.map(Timestamp))
     }
 }

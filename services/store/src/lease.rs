@@ -7,6 +7,7 @@ use std::{
 
 use dispatchd_domain::{Code, NodeId, Result, Timestamp};
 use sqlx::{AnyConnection, AnyPool, AssertSqlSafe};
+use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
@@ -22,7 +23,8 @@ const LEASE: Duration = Duration::from_secs(5);
 const DOUBT: Duration = Duration::from_secs(3);
 
 /// Leases are on the database's clock, so nodes need not agree on the time.
-const POSTGRES_NOW: &str = "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000 AS BIGINT)";
+pub(crate) const POSTGRES_NOW: &str =
+    "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000 AS BIGINT)";
 
 /// The SQL condition that a conversation's owner, if it is another process, has no lease.
 pub(crate) fn owner_is_dead(postgres: bool) -> String {
@@ -51,6 +53,7 @@ impl Lease {
         location: Location,
         database: &Database,
         node: &NodeId,
+        report: watch::Receiver<Option<String>>,
     ) -> Result<Self> {
         let mut connection = database.connect().await.or_store_error()?;
         if let Location::Embedded(lock) = location {
@@ -64,10 +67,11 @@ impl Lease {
         let forget_dead =
             AssertSqlSafe(format!("DELETE FROM node WHERE expires_at < {POSTGRES_NOW}"));
         sqlx::query(forget_dead).execute(&mut connection).await.or_store_error()?;
-        renew(&mut connection, node).await.or_store_error()?;
+        renew(&mut connection, node, None).await.or_store_error()?;
 
         let (pulse, stop) = (Arc::new(Pulse::starting(Instant::now())), CancellationToken::new());
-        let heart = Heart { database: database.clone(), node: node.clone(), pulse: pulse.clone() };
+        let heart =
+            Heart { database: database.clone(), node: node.clone(), pulse: pulse.clone(), report };
         heart.start(stop.clone()).map_err(|error| {
             Code::Internal.because(format!("The heartbeat cannot start: {error}"))
         })?;
@@ -126,6 +130,7 @@ struct Heart {
     database: Database,
     node: NodeId,
     pulse: Arc<Pulse>,
+    report: watch::Receiver<Option<String>>,
 }
 
 impl Heart {
@@ -145,7 +150,8 @@ impl Heart {
                     Some(connection) => connection,
                     None => self.database.connect().await?,
                 };
-                renew(&mut connection, &self.node).await.map(|()| connection)
+                let report = self.report.borrow().clone();
+                renew(&mut connection, &self.node, report).await.map(|()| connection)
             };
             match within(LEASE, renewal).await {
                 Ok(connection) => {
@@ -158,13 +164,22 @@ impl Heart {
     }
 }
 
-async fn renew(connection: &mut AnyConnection, node: &NodeId) -> sqlx::Result<()> {
+async fn renew(
+    connection: &mut AnyConnection,
+    node: &NodeId,
+    report: Option<String>,
+) -> sqlx::Result<()> {
     let sql = format!(
-        "INSERT INTO node (id, expires_at) VALUES ($1, {POSTGRES_NOW} + {})
-         ON CONFLICT (id) DO UPDATE SET expires_at = excluded.expires_at",
+        "INSERT INTO node (id, report, expires_at) VALUES ($1, $2, {POSTGRES_NOW} + {})
+         ON CONFLICT (id) DO UPDATE SET report = $2, expires_at = excluded.expires_at",
         LEASE.as_millis()
     );
-    sqlx::query(AssertSqlSafe(sql)).bind(node.as_str()).execute(connection).await.map(drop)
+    sqlx::query(AssertSqlSafe(sql))
+        .bind(node.as_str())
+        .bind(report)
+        .execute(connection)
+        .await
+        .map(drop)
 }
 
 #[cfg(test)]

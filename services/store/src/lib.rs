@@ -1,36 +1,56 @@
 //! All SQL on our own tables, for SQLite and Postgres alike.
 //!
 //! Methods are named noun first, and each write is atomic. Only the store makes a [`Claim`], and
-//! only a current claim appends to a journal.
+//! only a current claim appends to a journal. A change by an admin takes its audit record, and the
+//! two are committed together.
 
 mod accept;
 mod app_database;
+mod audit;
 mod cancel;
 mod claim;
 mod engine;
 mod error;
+mod event;
 mod folder;
+mod grant_request;
+mod history;
 mod inbox;
 mod json;
 mod lease;
+mod member;
 mod migrate;
+mod node;
 mod outage;
+pub mod private_file;
+mod secret;
+mod sql;
 mod step;
 mod task;
+mod token;
 mod writer;
 
 use dispatchd_domain::{Error, NodeId, Result};
 use sqlx::AnyPool;
+use tokio::sync::watch;
 
-pub use accept::Accepted;
+pub use accept::{Accepted, Intake};
 pub use app_database::AppDatabase;
+pub use audit::{AuditFilter, AuditRecord};
 pub use claim::{Awake, Claim, Loaded, Sweep};
 pub use engine::Location;
+pub use event::{EventFilter, EventRecord, Sighting};
 pub use folder::FolderLock;
+pub use grant_request::GrantRequest;
+pub use history::{Grouping, TaskSearch, UsageTotal};
 pub use inbox::{Aftermath, Cause, Ending, Numbered, Wake};
+pub use member::{MemberRecord, NewMember, Org};
 pub use migrate::Migration;
+pub use node::NodeReport;
+pub use secret::{Ciphertext, SecretId, SecretRecord, VaultKey};
 pub use step::{Ownership, Step, Stepped};
-pub use task::{Cursor, Found, Page, TaskFilter};
+pub use task::{Cursor, Found, TaskFilter, TaskPage};
+pub use token::Token;
 
 use crate::{engine::Database, error::OrStoreError, lease::Lease, writer::Writer};
 
@@ -40,6 +60,7 @@ pub struct Store {
     readers: AnyPool,
     writer: Writer,
     lease: Lease,
+    report: watch::Sender<Option<String>>,
 }
 
 impl Store {
@@ -48,14 +69,21 @@ impl Store {
         let node = NodeId::generate();
         let database = Database::at(&location)?;
         migrate::ours(&database).await?;
-        let lease = Lease::take(location, &database, &node).await?;
+        let (report, reports) = watch::channel(None);
+        let lease = Lease::take(location, &database, &node, reports).await?;
         Ok(Self {
             node,
             readers: database.readers(),
             writer: Writer::start(&database),
             database,
             lease,
+            report,
         })
+    }
+
+    /// Brings our tables up to date, and gives their version.
+    pub async fn migrate(location: &Location) -> Result<i64> {
+        migrate::ours(&Database::at(location)?).await
     }
 
     /// Says which database is there, and changes nothing in it.

@@ -12,11 +12,15 @@ use crate::{
     error::{OrStoreError, store_error},
 };
 
-const OURS: &[Migration<'static>] = &[Migration {
-    version: 1,
-    name: "0001_conversations.sql",
-    sql: include_str!("../migrations/0001_conversations.sql"),
-}];
+macro_rules! ours {
+    ($version:literal, $name:literal) => {
+        Migration {
+            version: $version,
+            name: $name,
+            sql: include_str!(concat!("../migrations/", $name)),
+        }
+    };
+}
 
 pub struct Migration<'a> {
     pub version: i64,
@@ -24,8 +28,19 @@ pub struct Migration<'a> {
     pub sql: &'a str,
 }
 
-pub(crate) async fn ours(database: &Database) -> Result<()> {
-    apply(database, OURS).await
+/// Gives the version that the schema now has at least.
+pub(crate) async fn ours(database: &Database) -> Result<i64> {
+    let migrations = [
+        ours!(1, "0001_conversations.sql"),
+        ours!(2, "0002_control.sql"),
+        if database.is_postgres() {
+            ours!(3, "0003_append_only.postgres.sql")
+        } else {
+            ours!(3, "0003_append_only.sqlite.sql")
+        },
+    ];
+    let [.., Migration { version, .. }] = migrations;
+    apply(database, &migrations).await.map(|()| version)
 }
 
 /// Applies all that are new, or none of them.
@@ -37,7 +52,8 @@ pub(crate) async fn apply(database: &Database, migrations: &[Migration<'_>]) -> 
 
     let mut connection = database.connect().await.or_store_error()?;
     let mut tx = begin_schema_change(database, &mut connection).await.or_store_error()?;
-    migrator.run(&mut tx).await.map_err(|error| {
+    // The future of `run` is not `Send`. This is the form that sqlx offers for that.
+    migrator.run_direct(None, &mut *tx, false).await.map_err(|error| {
         let name = |version| migrations.iter().find(|m| m.version == version).map_or("?", |m| m.name);
         match error {
             MigrateError::Execute(error) => store_error(&error),

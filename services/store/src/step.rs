@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use dispatchd_domain::{Entry, JOURNAL_FORMAT, Outcome, Request, Result, TaskId, Timestamp, Usage};
+use dispatchd_domain::{
+    Audit, Entry, JOURNAL_FORMAT, Outcome, Request, Result, TaskId, Timestamp, Usage,
+};
 use sqlx::{AssertSqlSafe, Row};
 
 use crate::{Aftermath, Claim, Ending, Store, Wake, engine::Tx, json::encode, task, writer::Write};
@@ -15,6 +17,8 @@ pub struct Step {
     /// The length of the journal before these entries.
     pub position: u64,
     pub entries: Vec<Entry>,
+    /// The records of the calls that these entries end.
+    pub audits: Vec<Audit>,
     /// The number of the last notice that the journal covers after these entries.
     pub inbox_read: i64,
     /// Whether these entries cover any notice, which can then leave the inbox.
@@ -86,6 +90,7 @@ impl Write for Commit {
         }
 
         self.append(tx).await?;
+        tx.audit(&self.step.audits).await?;
         let aftermath = self.carry_out(tx).await?;
         Ok(Some(match then {
             Ownership::Keep => Stepped::Held { inbox_written, aftermath },
@@ -198,8 +203,11 @@ impl Commit {
                 Entry::CallDelegated { request, .. } => {
                     aftermath.wakes.extend(self.delegate(tx, request).await?)
                 }
-                Entry::Ended { task, reply_to, outcome, usage } => {
-                    let Some(ending) = tx.task_end(task, outcome, *usage).await? else { continue };
+                Entry::Ended { task, reply_to, outcome, usage, own_usage } => {
+                    let Some(ending) = tx.task_end(task, outcome, (*usage, *own_usage)).await?
+                    else {
+                        continue;
+                    };
                     aftermath.endings.push(ending);
                     if reply_to.is_some() {
                         let child = task::by_id(&mut *tx.sql, task)
@@ -239,16 +247,29 @@ impl Tx<'_> {
         &mut self,
         task: &TaskId,
         outcome: &Outcome,
-        usage: Usage,
+        (usage, own): (Usage, Usage),
     ) -> sqlx::Result<Option<Ending>> {
+        const SPENT: &str = "UPDATE task SET usage = $2, input_tokens = $3, output_tokens = $4,
+                             cache_read_tokens = $5, cache_write_tokens = $6, usd = $7";
+        // A provider can report any number, and sums of these must not overflow.
+        let tokens = |count: u64| i64::from(u32::try_from(count).unwrap_or(u32::MAX));
+        let whole = encode(&usage)?;
+        let spent = |rest: &str| {
+            let query = sqlx::query(AssertSqlSafe(format!("{SPENT}{rest}")));
+            [own.input, own.output, own.cache_read, own.cache_write]
+                .into_iter()
+                .fold(query.bind(task.as_str()).bind(&whole), |query, count| {
+                    query.bind(tokens(count))
+                })
+                .bind(own.usd)
+        };
+
         let at = Timestamp::now();
-        let ended = sqlx::query(
-            "UPDATE task SET state = $2, outcome = $3, usage = $4, updated_at = $5 WHERE id = $1 AND state = 'working'",
+        let ended = spent(
+            ", state = $8, outcome = $9, updated_at = $10 WHERE id = $1 AND state = 'working'",
         )
-        .bind(task.as_str())
         .bind(outcome.state().as_str())
         .bind(encode(outcome)?)
-        .bind(encode(&usage)?)
         .bind(at.0)
         .execute(&mut *self.sql)
         .await?;
@@ -256,8 +277,7 @@ impl Tx<'_> {
             return Ok(Some(Ending { task: task.clone(), outcome: outcome.clone(), usage, at }));
         }
         if usage != Usage::default() {
-            let record = sqlx::query("UPDATE task SET usage = $2 WHERE id = $1");
-            record.bind(task.as_str()).bind(encode(&usage)?).execute(&mut *self.sql).await?;
+            spent(" WHERE id = $1").execute(&mut *self.sql).await?;
         }
         Ok(None)
     }

@@ -1,21 +1,23 @@
 //! Reading tasks.
 
 use dispatchd_domain::{
-    AppName, ContextId, ConversationId, Principal, Request, Result, Task, TaskId, TaskState,
-    Timestamp, Usage,
+    AppName, ContextId, ConversationId, Principal, Result, Task, TaskId, TaskState, Timestamp,
+    Usage,
 };
-use sqlx::{Any, AssertSqlSafe, Executor, Row, any::AnyRow};
+use sqlx::{
+    Any, AssertSqlSafe, Executor, Row,
+    any::{AnyArguments, AnyRow},
+    query::Query,
+};
 
 use crate::{Ending, Store, error::OrStoreError, json::Columns};
 
 /// A page ends early once its tasks hold this much, since each can be as big as a request.
 const PAGE_BYTES: i64 = 4 << 20;
 
-macro_rules! select {
-    ($rest:literal) => {
-        concat!("SELECT conversation_id, request, outcome, usage, updated_at FROM task ", $rest)
-    };
-}
+pub(crate) const SELECT: &str =
+    "SELECT id, conversation_id, request, outcome, usage, created_at, updated_at FROM task";
+pub(crate) const SIZE: &str = "SELECT id, CAST(octet_length(request) + COALESCE(octet_length(outcome), 0) AS BIGINT) AS size FROM task";
 
 #[derive(Clone, Debug)]
 pub struct Found {
@@ -40,7 +42,7 @@ pub struct Cursor {
 }
 
 #[derive(Debug)]
-pub struct Page {
+pub struct TaskPage {
     pub tasks: Vec<Task>,
     pub next: Option<Cursor>,
     /// The number of tasks that match, on all pages.
@@ -48,27 +50,15 @@ pub struct Page {
 }
 
 impl Store {
-    /// Another person's task, like another app's, is not found.
-    pub async fn task_get(
-        &self,
-        principal: &Principal,
-        app: &AppName,
-        id: &TaskId,
-    ) -> Result<Option<Found>> {
-        Ok(by_id(&self.readers, id).await.or_store_error()?.filter(|found| {
-            let Request { principal: asker, app: asked, .. } = &*found.task.request;
-            asker.org == principal.org && asker.subject == principal.subject && asked == app
-        }))
+    /// Another organization's task is not found.
+    pub async fn task_get(&self, org: &str, id: &TaskId) -> Result<Option<Found>> {
+        let found = by_id(&self.readers, id).await.or_store_error()?;
+        Ok(found.filter(|found| found.task.request.principal.org == org))
     }
 
     /// How a task ended, if it has. Its request, which may be big, is not read.
     pub async fn task_ending(&self, id: &TaskId) -> Result<Option<Ending>> {
         ending(&self.readers, id).await.or_store_error()
-    }
-
-    /// The task that an earlier copy of this request made.
-    pub async fn task_of_message(&self, request: &Request) -> Result<Option<Found>> {
-        by_message(&self.readers, request).await.or_store_error()
     }
 
     /// One person's tasks in one app, the most recently changed first.
@@ -77,14 +67,14 @@ impl Store {
         principal: &Principal,
         app: &AppName,
         filter: &TaskFilter,
-    ) -> Result<Page> {
+    ) -> Result<TaskPage> {
         // Two forms, so that each can use its own index.
         let scope = match filter.context {
             Some(_) => {
                 "conversation_id =
                    (SELECT id FROM conversation WHERE org = $1 AND subject = $2 AND app = $3 AND context_id = $4)"
             }
-            None => "org = $1 AND subject = $2 AND app = $3 AND $4 IS NULL AND updated_at > 0",
+            None => "org = $1 AND subject = $2 AND app = $3 AND $4 IS NULL",
         };
         let matching = format!("WHERE {scope} AND ($5 IS NULL OR state = $5) AND updated_at >= $6");
         let query = |sql: String| {
@@ -103,14 +93,13 @@ impl Store {
             .bind(filter.after.as_ref().map_or(i64::MAX, |after| after.updated_at.0))
             .bind(filter.after.as_ref().map_or("", |after| after.task.as_str())).bind(i64::try_from(limit).unwrap_or(i64::MAX))
         };
-        let sizes = "SELECT CAST(octet_length(request) + COALESCE(octet_length(outcome), 0) AS BIGINT) FROM task";
-        let sizes = page(sizes, filter.page_size.into()).try_map(|row: AnyRow| row.try_get(0));
+        let sizes = page(SIZE, filter.page_size.into()).try_map(|row: AnyRow| row.try_get("size"));
         let (total, sizes) =
             futures::try_join!(count.fetch_one(&self.readers), sizes.fetch_all(&self.readers))
                 .or_store_error()?;
 
         let length = fitting(&sizes).unwrap_or(filter.page_size.into());
-        let tasks = page(select!(""), length + 1).try_map(|row| found(row).map(|found| found.task));
+        let tasks = page(SELECT, length + 1).try_map(|row| found(row).map(|found| found.task));
         let mut tasks = tasks.fetch_all(&self.readers).await.or_store_error()?;
         let more = tasks.len() > length;
         tasks.truncate(length);
@@ -118,12 +107,12 @@ impl Store {
             .last()
             .filter(|_| more)
             .map(|last| Cursor { updated_at: last.updated_at, task: last.id().clone() });
-        Ok(Page { tasks, next, total })
+        Ok(TaskPage { tasks, next, total })
     }
 }
 
 /// How many tasks of these sizes fill a page, if they do.
-fn fitting(sizes: &[i64]) -> Option<usize> {
+pub(crate) fn fitting(sizes: &[i64]) -> Option<usize> {
     let mut bytes = 0;
     sizes
         .iter()
@@ -156,52 +145,41 @@ pub(crate) async fn by_id(
     sql: impl Executor<'_, Database = Any>,
     id: &TaskId,
 ) -> sqlx::Result<Option<Found>> {
-    sqlx::query(select!("WHERE id = $1")).bind(id.as_str()).try_map(found).fetch_optional(sql).await
-}
-
-pub(crate) async fn by_message(
-    sql: impl Executor<'_, Database = Any>,
-    request: &Request,
-) -> sqlx::Result<Option<Found>> {
-    sqlx::query(select!("WHERE org = $1 AND subject = $2 AND app = $3 AND message_id = $4"))
-        .bind(&request.principal.org)
-        .bind(&request.principal.subject)
-        .bind(request.app.as_str())
-        .bind(request.message.as_str())
-        .try_map(found)
-        .fetch_optional(sql)
-        .await
+    select("WHERE id = $1").bind(id.as_str()).try_map(found).fetch_optional(sql).await
 }
 
 pub(crate) async fn oldest_working(
     sql: impl Executor<'_, Database = Any>,
     conversation: &ConversationId,
 ) -> sqlx::Result<Option<Found>> {
-    sqlx::query(select!(
-        "WHERE conversation_id = $1 AND state = 'working' ORDER BY created_at, id LIMIT 1"
-    ))
-    .bind(conversation.as_str())
-    .try_map(found)
-    .fetch_optional(sql)
-    .await
+    select("WHERE conversation_id = $1 AND state = 'working' ORDER BY created_at, id LIMIT 1")
+        .bind(conversation.as_str())
+        .try_map(found)
+        .fetch_optional(sql)
+        .await
 }
 
 pub(crate) async fn working_children(
     sql: impl Executor<'_, Database = Any>,
     parent: &TaskId,
 ) -> sqlx::Result<Vec<Found>> {
-    sqlx::query(select!("WHERE parent_id = $1 AND state = 'working'"))
+    select("WHERE parent_id = $1 AND state = 'working'")
         .bind(parent.as_str())
         .try_map(found)
         .fetch_all(sql)
         .await
 }
 
-fn found(row: AnyRow) -> sqlx::Result<Found> {
+fn select(rest: &str) -> Query<'static, Any, AnyArguments> {
+    sqlx::query(AssertSqlSafe(format!("{SELECT} {rest}")))
+}
+
+pub(crate) fn found(row: AnyRow) -> sqlx::Result<Found> {
     let task = Task {
         request: row.json("request")?,
         outcome: row.json("outcome")?,
         usage: row.json::<Option<Usage>>("usage")?.unwrap_or_default(),
+        created_at: Timestamp(row.try_get("created_at")?),
         updated_at: Timestamp(row.try_get("updated_at")?),
     };
     Ok(Found { task, conversation: row.id("conversation_id")? })

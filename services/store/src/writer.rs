@@ -26,7 +26,7 @@ const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// One atomic change. It may be run again after a rollback.
 ///
-/// A refusal is an `Output`, decided before anything is changed, because others share the transaction.
+/// A refusal is an `Output`, and leaves nothing changed, because others share the transaction.
 pub(crate) trait Write: Send + Sync + 'static {
     const NAME: &'static str;
     type Output: Send;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use dispatchd_domain::{
-    CallId, Code, Entry, Error, Notice, Outcome, Reply, Request, TaskId, Usage,
+    Audit, CallId, Code, Entry, Error, Notice, Outcome, Reply, Request, TaskId, Usage,
 };
 
 use crate::{Decision, Effect, Input, Plan, Turn, state::Call};
@@ -60,8 +60,21 @@ struct Step<'a> {
 
 impl Step<'_> {
     fn record(&mut self, entry: Entry) {
+        self.decision.audits.extend(self.audit(&entry));
         self.turn.apply(&entry);
         self.decision.entries.push(entry);
+    }
+
+    /// Each call has exactly one result, and so exactly one record, however it ended.
+    fn audit(&self, entry: &Entry) -> Option<Audit> {
+        let (Entry::CallEnded { index, result } | Entry::CallAnswered { index, result, .. }) =
+            entry
+        else {
+            return None;
+        };
+        let (request, (id, call)) = (self.turn.request()?, self.turn.open_call(*index)?);
+        let target = format!("{}/{}", request.app, call.name);
+        Some(Audit::new(request.trail(), "action.call", &target).with("call", id).ended(result))
     }
 
     /// Calls the model if the step has left the turn newly waiting for it.
@@ -113,7 +126,7 @@ impl Step<'_> {
         if self.turn.request().is_some_and(|request| request.task == *task) {
             self.end(Outcome::Canceled);
         } else if let Some(queued) = self.turn.queue.iter().find(|request| request.task == *task) {
-            self.record(ended(queued, Outcome::Canceled, Usage::default()));
+            self.record(ended(queued, Outcome::Canceled, Default::default()));
         }
     }
 
@@ -130,17 +143,18 @@ impl Step<'_> {
             self.record(Entry::CallEnded { index: call.index, result: Err(error) });
         }
         if let Some(working) = &self.turn.working {
-            self.record(ended(&working.request, outcome, working.usage));
+            self.record(ended(&working.request, outcome, (working.usage, working.own_usage)));
         }
     }
 }
 
-fn ended(request: &Request, outcome: Outcome, usage: Usage) -> Entry {
+fn ended(request: &Request, outcome: Outcome, (usage, own_usage): (Usage, Usage)) -> Entry {
     Entry::Ended {
         task: request.task.clone(),
         reply_to: request.reply_to().cloned(),
         outcome,
         usage,
+        own_usage,
     }
 }
 

@@ -6,12 +6,14 @@
 
 mod decide;
 mod state;
+mod timeline;
 
 use std::sync::Arc;
 
-use dispatchd_domain::{CallId, CallResult, Entry, Error, Notice, Reply, Request};
+use dispatchd_domain::{Audit, CallId, CallResult, Entry, Error, Notice, Reply, Request};
 
 pub use state::Turn;
+pub use timeline::{Deed, Moment, timelines};
 
 #[derive(Clone, Debug)]
 pub enum Input {
@@ -54,6 +56,8 @@ pub enum Effect {
 #[derive(Debug, Default, PartialEq)]
 pub struct Decision {
     pub entries: Vec<Entry>,
+    /// To be committed with the entries.
+    pub audits: Vec<Audit>,
     pub effects: Vec<Effect>,
 }
 
@@ -68,6 +72,7 @@ impl Decision {
 
     pub fn append(&mut self, later: Self) {
         self.entries.extend(later.entries);
+        self.audits.extend(later.audits);
         self.effects.extend(later.effects);
     }
 }

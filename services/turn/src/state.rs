@@ -22,6 +22,7 @@ pub struct Turn {
 pub(crate) struct Working {
     pub(crate) request: Arc<Request>,
     pub(crate) usage: Usage,
+    pub(crate) own_usage: Usage,
     pub(crate) phase: Phase,
     model_calls: u32,
 }
@@ -101,6 +102,12 @@ impl Turn {
         self.thinking_since().is_some()
     }
 
+    /// The call with this index in the open round.
+    pub(crate) fn open_call(&self, index: usize) -> Option<(CallId, &ToolCall)> {
+        let Phase::Calling { at, reply, .. } = self.phase()? else { return None };
+        Some((self.call_id(*at, index), reply.calls.get(index)?))
+    }
+
     pub(crate) fn thinking_since(&self) -> Option<u64> {
         match self.phase()? {
             Phase::Thinking { since } => Some(*since),
@@ -158,6 +165,7 @@ impl Turn {
     fn open_round(&mut self, reply: &Arc<Reply>) {
         let Some(working) = &mut self.working else { return };
         working.usage += reply.usage;
+        working.own_usage += reply.usage;
         working.model_calls += 1;
         let calls = vec![Call::Unmarked; reply.calls.len()];
         working.phase = Phase::Calling { at: self.position - 1, reply: reply.clone(), calls };
@@ -191,8 +199,8 @@ impl Turn {
         {
             self.history.push(Exchange::Asked(request.clone()));
             let phase = Phase::Thinking { since: self.position };
-            self.working =
-                Some(Working { request, usage: Usage::default(), phase, model_calls: 0 });
+            let (usage, own_usage) = Default::default();
+            self.working = Some(Working { request, usage, own_usage, phase, model_calls: 0 });
         }
     }
 

@@ -9,9 +9,9 @@ use std::{
 
 use dispatchd_domain::{
     AppName, CallId, Code, ContextId, ConversationId, Entry, Exchange, MessageId, Notice, Outcome,
-    Part, Principal, Proof, Reply, Request, TaskId, ToolCall, Usage,
+    Part, Principal, Proof, Reply, Request, TaskId, Timestamp, ToolCall, Usage,
 };
-use dispatchd_turn::{Decision, Effect, Input, Plan, Turn};
+use dispatchd_turn::{Decision, Effect, Input, Plan, Turn, timelines};
 use proptest::{prelude::*, test_runner::RngSeed};
 
 #[derive(Clone, Copy, Debug)]
@@ -77,6 +77,9 @@ impl World {
 
     fn perform(&mut self, decision: Decision) {
         let commit = decision.needs_commit();
+        let ends_a_call =
+            |entry: &&Entry| matches!(entry, Entry::CallEnded { .. } | Entry::CallAnswered { .. });
+        assert_eq!(decision.audits.len(), decision.entries.iter().filter(ends_a_call).count());
         self.uncommitted.extend(decision.entries);
         if commit {
             for entry in self.uncommitted.drain(..) {
@@ -227,6 +230,10 @@ proptest! {
             count(|entry| if let Entry::Replied(reply) = entry { reply.calls.len() } else { 0 }),
             count(|entry| matches!(entry, Entry::CallEnded { .. } | Entry::CallAnswered { .. }).into())
         );
+        let dated = Vec::from_iter((0..).map(Timestamp).zip(world.journal.iter().cloned()));
+        let moments = Vec::from_iter(timelines(world.conversation.clone(), &dated).into_values().flatten());
+        prop_assert_eq!(moments.len(), count(|entry| if let Entry::Replied(reply) = entry { 1 + reply.calls.len() } else { 0 }));
+        prop_assert!(moments.iter().all(|moment| moment.start < moment.end), "{moments:?}");
         for exchange in world.turn.history() {
             if let Exchange::Round { reply, results } = exchange {
                 prop_assert_eq!(reply.calls.len(), results.len());

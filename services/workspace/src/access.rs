@@ -2,24 +2,101 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use dispatchd_domain::Principal;
+use dispatchd_domain::{Principal, SERVICE_PREFIX};
+use schemars::JsonSchema;
+use serde::Deserialize;
 
 use crate::{
+    app::check_name,
     document::{Document, pointer},
     problem::{flaw, unknown},
 };
 
-/// Emails are in lower case.
+/// Each is named by their subject: an email in lower case, or `service:NAME`.
 #[derive(Debug, Default)]
 pub struct People {
     pub admins: BTreeSet<String>,
     pub groups: BTreeMap<String, BTreeSet<String>>,
+    pub service_accounts: BTreeSet<String>,
+    /// The domains whose people may join. `None` lets in whoever an issuer vouches for.
+    pub domains: Option<BTreeSet<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Allow {
     Everyone,
-    Only { emails: BTreeSet<String>, groups: BTreeSet<String> },
+    Only { subjects: BTreeSet<String>, groups: BTreeSet<String> },
+}
+
+/// A program that uses apps with a token of its own.
+#[derive(Default, Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub(crate) struct ServiceAccountFile {
+    /// A list of the groups that it is in.
+    groups: Option<Vec<String>>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub(crate) struct AuthFile {
+    /// A list of the email domains whose people may join, such as [example.com].
+    domains: Option<Vec<String>>,
+}
+
+impl People {
+    /// Everyone whom `dispatchd.yaml` names.
+    pub fn named(&self) -> BTreeSet<&String> {
+        let grouped = self.groups.values().flatten();
+        self.admins.iter().chain(&self.service_accounts).chain(grouped).collect()
+    }
+
+    pub fn names(&self, subject: &str) -> bool {
+        [&self.admins, &self.service_accounts]
+            .into_iter()
+            .chain(self.groups.values())
+            .any(|subjects| subjects.contains(subject))
+    }
+
+    pub(crate) fn add_service_account(
+        &mut self,
+        document: &mut Document<'_>,
+        name: &str,
+        account: ServiceAccountFile,
+    ) {
+        let (place, subject) =
+            (pointer("/serviceAccounts", name), format!("{SERVICE_PREFIX}{name}"));
+        document.check(&place, check_name("service account", name));
+        for (n, group) in account.groups.iter().flatten().enumerate() {
+            match self.groups.get_mut(group) {
+                Some(members) => drop(members.insert(subject.clone())),
+                None => document.error(
+                    &format!("{place}/groups/{n}"),
+                    unknown("group", group, self.groups.keys().map(String::as_str)),
+                ),
+            }
+        }
+        self.service_accounts.insert(subject);
+    }
+}
+
+impl AuthFile {
+    pub(crate) fn domains(self, document: &mut Document<'_>) -> Option<BTreeSet<String>> {
+        // An emptied list must not open the door to everyone.
+        if document.value.pointer("/auth/domains").is_some_and(serde_json::Value::is_null) {
+            let remedy = "List the domains, write [] to let nobody join, or remove the key.";
+            document.error("/auth/domains", flaw("`domains` has no value", remedy));
+        }
+        let domain = |(n, text): (usize, String)| {
+            let domain = text.trim().trim_start_matches('@').to_lowercase();
+            let fits = domain.split('.').all(|label| {
+                !label.is_empty() && label.chars().all(|c| c.is_alphanumeric() || c == '-')
+            });
+            let remedy = "Write each in full, such as example.com. There are no wildcards.";
+            let not_one = || flaw(format!("`{text}` is not a domain"), remedy);
+            document.check(&pointer("/auth/domains", n), fits.then_some(domain).ok_or_else(not_one))
+        };
+        Some(self.domains?.into_iter().enumerate().filter_map(domain).collect())
+    }
 }
 
 /// `*@example.com` is a valid address, but whoever writes it means a pattern, and there are none.
@@ -67,7 +144,7 @@ impl Allow {
             }
             return Self::Everyone;
         };
-        let (mut emails, mut groups) = (BTreeSet::new(), BTreeSet::new());
+        let (mut subjects, mut groups) = (BTreeSet::new(), BTreeSet::new());
         for (n, entry) in list.iter().map(|entry| entry.trim()).enumerate() {
             let place = pointer("/allow", n);
             if let Some(group) = entry.strip_prefix("group:").map(str::trim) {
@@ -78,17 +155,19 @@ impl Allow {
                     );
                 }
                 groups.insert(group.to_owned());
+            } else if let Some(name) = entry.strip_prefix(SERVICE_PREFIX).map(str::trim) {
+                document.check(&place, check_name("service account", name));
+                subjects.insert(format!("{SERVICE_PREFIX}{name}"));
             } else if is_person(entry) {
-                emails.insert(entry.to_lowercase());
+                subjects.insert(entry.to_lowercase());
             } else {
-                let remedy =
-                    "Write one whole email address, or group:NAME for a group in dispatchd.yaml.";
+                let remedy = "Write one whole email address, service:NAME, or group:NAME for a group in dispatchd.yaml.";
                 document.error(
                     &place,
                     flaw(format!("`{entry}` is neither an email nor a group"), remedy),
                 );
             }
         }
-        Self::Only { emails, groups }
+        Self::Only { subjects, groups }
     }
 }

@@ -1,8 +1,12 @@
 //! An app's folder.
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    sync::Arc,
+};
 
-use dispatchd_domain::AppName;
+use dispatchd_domain::{AppName, SecretName};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -46,7 +50,7 @@ pub(crate) struct FrontMatter {
     description: Option<String>,
     /// The name of a model in dispatchd.yaml.
     model: Option<String>,
-    /// A list of the emails and group:NAME entries that may use the app. The default is every member.
+    /// A list of the emails, group:NAME and service:NAME entries that may use the app. The default is every member.
     allow: Option<Vec<String>>,
 }
 
@@ -68,6 +72,11 @@ impl App {
         }
     }
 
+    /// The secrets that its actions take from the vault.
+    pub fn secrets(&self) -> BTreeSet<&SecretName> {
+        self.actions.values().flat_map(|action| &action.secrets.names).collect()
+    }
+
     pub fn has_database(&self) -> bool {
         !self.migrations.is_empty()
             || self.actions.values().any(|action| matches!(action.runner, Runner::Sql(_)))
@@ -75,10 +84,14 @@ impl App {
 }
 
 /// A name that is safe in a URL, a NATS subject, a file's name and a Postgres role.
-pub(crate) fn check_name(what: &str, name: &str) -> Result<(), Flaw> {
-    let fits = name.len() <= 40
+pub fn is_plain_name(name: &str) -> bool {
+    name.len() <= 40
         && name.starts_with(|c: char| c.is_ascii_lowercase())
-        && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "-_".contains(c));
+        && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "-_".contains(c))
+}
+
+pub(crate) fn check_name(what: &str, name: &str) -> Result<(), Flaw> {
+    let fits = is_plain_name(name);
     let remedy = "Use up to 40 of a-z, 0-9, - and _, and start with a letter.";
     fits.then_some(()).ok_or_else(|| flaw(format!("`{name}` cannot be the {what}'s name"), remedy))
 }
@@ -86,10 +99,9 @@ pub(crate) fn check_name(what: &str, name: &str) -> Result<(), Flaw> {
 impl Loader<'_> {
     pub(crate) fn apps(
         &mut self,
-        top: &Listing,
+        folders: &Listing,
         config: Option<&Config>,
     ) -> BTreeMap<AppName, Arc<App>> {
-        let folders = self.list_inside(top, "apps");
         let apps = folders
             .0
             .iter()

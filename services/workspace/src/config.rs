@@ -2,25 +2,27 @@
 
 use std::collections::BTreeMap;
 
+use dispatchd_domain::SecretName;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    Env, FileKind, JsonTemplate, Limits, Loader, ModelChoice, People, Template,
-    access::emails,
+    DeclaredKey, Env, FileKind, JsonTemplate, Limits, Loader, ModelChoice, People, Template,
+    access::{AuthFile, ServiceAccountFile, emails},
     app::check_name,
     document::{Document, pointer},
     env::credential_in_file,
     files::{Listing, YAML},
+    keys::{KeyFile, Surroundings},
     limits::LimitsFile,
     model::{Declared, ModelFile},
     problem::flaw,
 };
 
-/// A dispatchd workspace's models, people and limits.
+/// A dispatchd workspace's models, people, keys and limits.
 #[derive(Default, Deserialize, JsonSchema)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 #[schemars(title = "dispatchd.yaml", deny_unknown_fields, extend("required" = ["models"]))]
 pub(crate) struct ConfigFile {
     /// The workspace's name, as it appears in NATS subjects. Read at start.
@@ -31,6 +33,12 @@ pub(crate) struct ConfigFile {
     admins: Option<Vec<String>>,
     /// Lists of emails by name, for `allow: [group:NAME]`.
     groups: Option<BTreeMap<String, Vec<String>>>,
+    /// Programs by name, each with its groups. `dispatchd tokens create --user service:NAME` gives one a token.
+    service_accounts: Option<BTreeMap<String, Option<ServiceAccountFile>>>,
+    /// Who may join: a map with `domains`.
+    auth: Option<AuthFile>,
+    /// Secrets by name, for ${keys.NAME}: the same as `dispatchd secrets set` and `secrets grant`.
+    keys: Option<BTreeMap<String, KeyFile>>,
     /// Sizes and counts past which a request is refused.
     limits: Option<LimitsFile>,
 }
@@ -40,6 +48,7 @@ pub(crate) struct Config {
     /// `None` for one that is declared but broken.
     pub(crate) models: BTreeMap<String, Option<Declared>>,
     pub(crate) people: People,
+    pub(crate) keys: BTreeMap<SecretName, DeclaredKey>,
     pub(crate) limits: Limits,
 }
 
@@ -67,13 +76,19 @@ impl Loader<'_> {
         Some(first.path.clone())
     }
 
-    pub(crate) fn config(&mut self, path: &str, choice: Option<&ModelChoice>) -> Option<Config> {
+    pub(crate) fn config(
+        &mut self,
+        path: &str,
+        choice: Option<&ModelChoice>,
+        apps: &Listing,
+    ) -> Option<Config> {
         let text = self.read(path)?;
         let mut document = Document::parse(path, &text, &mut self.problems)?;
         if let Some(choice) = choice {
             choice.replace_default(&mut document.value);
         }
         warn_of_written_keys(&mut document);
+        let mut vaulted = take_vaulted_keys(&mut document);
         substitute_env(&mut document, self.env);
         let file: ConfigFile = document.shaped(FileKind::Config)?;
 
@@ -87,7 +102,8 @@ impl Loader<'_> {
         }
         let names: Vec<_> = file.models.keys().cloned().collect();
         let models = file.models.into_iter().map(|(name, model)| {
-            let declared = model.resolve(&mut document, &name, &names, self.env);
+            let declared =
+                model.resolve(&mut document, &name, &names, self.env, vaulted.remove(&name));
             (name, declared)
         });
         let models = models.collect();
@@ -97,10 +113,21 @@ impl Loader<'_> {
             let members = emails(&mut document, &pointer("/groups", &name), &members);
             (name, members)
         });
-        let people = People { admins, groups: groups.collect() };
+        let mut people = People { admins, groups: groups.collect(), ..People::default() };
+        people.domains = file.auth.unwrap_or_default().domains(&mut document);
+        for (name, account) in file.service_accounts.unwrap_or_default() {
+            people.add_service_account(&mut document, &name, account.unwrap_or_default());
+        }
+
+        let folders = apps.0.iter().filter(|entry| entry.is_folder);
+        let apps: Vec<_> = folders.map(|folder| folder.name.as_str()).chain(["dispatch"]).collect();
+        let around = Surroundings { env: self.env, root: &self.files.root, apps: &apps };
+        let keys = file.keys.unwrap_or_default().into_iter();
+        let keys =
+            keys.filter_map(|(name, key)| key.resolve(&mut document, &name, &around)).collect();
         let limits = file.limits.unwrap_or_default().resolve(&mut document);
         self.files.max_bytes = limits.file_bytes;
-        Some(Config { name, models, people, limits })
+        Some(Config { name, models, people, keys, limits })
     }
 }
 
@@ -113,6 +140,17 @@ fn warn_of_written_keys(document: &mut Document<'_>) {
     }
 }
 
+/// Takes out each `apiKey: ${keys.NAME}`, by its model. Those have no value until they are used.
+fn take_vaulted_keys(document: &mut Document<'_>) -> BTreeMap<String, SecretName> {
+    let models = document.value.get_mut("models").and_then(Value::as_object_mut);
+    let take = |(name, model): (&String, &mut Value)| {
+        let secret = Template::parse(model["apiKey"].as_str()?.trim()).ok()?.lone_secret()?;
+        model.as_object_mut()?.shift_remove("apiKey");
+        Some((name.clone(), secret))
+    };
+    models.into_iter().flatten().filter_map(take).collect()
+}
+
 fn substitute_env(document: &mut Document<'_>, env: &Env) {
     let mut unresolved = Vec::new();
     let template = JsonTemplate::build(&document.value, "", &mut |place, text| {
@@ -120,7 +158,7 @@ fn substitute_env(document: &mut Document<'_>, env: &Env) {
             match template.variables().next() {
                 Some(path) => Err(flaw(
                     format!("`${{{}}}` has no value here", path.join(".")),
-                    "Only ${env.NAME} works in this file.",
+                    "This file takes ${env.NAME} anywhere, and ${keys.NAME} as the whole of a model's `apiKey`.",
                 )),
                 None => Ok(template.clone()),
             }

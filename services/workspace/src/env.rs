@@ -30,9 +30,13 @@ pub(crate) fn names_credential(name: &str) -> bool {
     )
 }
 
+pub(crate) fn unset(variable: &str) -> Flaw {
+    flaw(format!("the environment variable {variable} is not set"), "Set it where dispatchd runs.")
+}
+
 pub(crate) fn credential_in_file() -> Flaw {
     flaw(
         "a credential is written out in the file",
-        "Put it in an environment variable, and write ${env.NAME} here.",
+        "Put it in the vault with `dispatchd secrets set NAME`, and write ${keys.NAME} here. ${env.NAME} works too.",
     )
 }

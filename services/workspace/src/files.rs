@@ -53,7 +53,7 @@ impl Files {
     }
 
     pub(crate) fn revision(&self) -> String {
-        self.digest.clone().finalize().iter().take(6).map(|byte| format!("{byte:02x}")).collect()
+        hex::encode(&self.digest.clone().finalize()[..6])
     }
 
     fn visit(&mut self, path: &str) -> PathBuf {

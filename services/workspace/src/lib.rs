@@ -8,6 +8,7 @@ mod document;
 mod env;
 mod expression;
 mod files;
+mod keys;
 mod limits;
 mod model;
 mod problem;
@@ -19,14 +20,15 @@ mod template;
 
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
-use dispatchd_domain::{AppName, Code, Result};
+use dispatchd_domain::{AppName, Code, Result, SecretName};
 
 pub use access::{Allow, People};
 pub use action::{Action, Body, CommandRunner, HttpRunner, Runner, Source, SqlRunner, Statement};
-pub use app::{App, Migration};
+pub use app::{App, Migration, is_plain_name};
 pub use env::Env;
 pub use expression::Expression;
 pub use files::Stamps;
+pub use keys::{DeclaredKey, KeySource};
 pub use limits::Limits;
 pub use model::{Model, ModelChoice, Price, Provider, Remote};
 pub use problem::{Problem, Severity};
@@ -39,6 +41,8 @@ use crate::{files::Files, problem::Problems};
 
 /// The tool through which one app hands work to another.
 pub const CALL_AGENT: &str = "call-agent";
+/// The tool through which an agent asks an admin for a secret.
+pub const REQUEST_SECRET: &str = "request-secret";
 
 #[derive(Debug)]
 pub struct Workspace {
@@ -49,6 +53,7 @@ pub struct Workspace {
     pub instructions: String,
     pub models: BTreeMap<String, Model>,
     pub people: People,
+    pub keys: BTreeMap<SecretName, DeclaredKey>,
     pub limits: Limits,
     pub apps: BTreeMap<AppName, Arc<App>>,
 }
@@ -77,6 +82,20 @@ impl Workspace {
         Loaded { workspace: workspace.filter(|_| sound), problems, stamps: loader.files.stamps() }
     }
 
+    /// The secrets that its actions and models use and that `keys` does not declare.
+    pub fn stored_secrets(&self) -> impl Iterator<Item = &SecretName> {
+        let of_models = self.models.values().filter_map(|model| match model {
+            Model::Remote(remote) => remote.vaulted_key.as_ref(),
+            Model::Scripted(_) => None,
+        });
+        let used = self.apps.values().flat_map(|app| app.secrets()).chain(of_models);
+        used.filter(|name| !self.keys.contains_key(name))
+    }
+
+    pub fn action_count(&self) -> usize {
+        self.apps.values().map(|app| app.actions.len()).sum()
+    }
+
     pub fn app(&self, name: &str) -> Result<&Arc<App>> {
         self.apps.get(name).ok_or_else(|| {
             let apps: Vec<_> = self.apps.keys().map(AppName::as_str).collect();
@@ -92,14 +111,15 @@ impl Loader<'_> {
     fn workspace(&mut self, model: Option<&ModelChoice>) -> Option<Workspace> {
         let top = self.list("");
         let file = self.config_file(&top)?;
-        let config = self.config(&file, model);
+        let folders = self.list_inside(&top, "apps");
+        let config = self.config(&file, model, &folders);
         self.warn_of_unread(
             &top,
             &["skills", "instructions", "context", "connections", "app", "actions", "migrations"],
         );
         let instructions =
             top.find("AGENTS.md").and_then(|entry| self.read(&entry.path)).unwrap_or_default();
-        let apps = self.apps(&top, config.as_ref());
+        let apps = self.apps(&folders, config.as_ref());
         let config = config?;
         let models = self.models(config.models, &apps);
         Some(Workspace {
@@ -108,6 +128,7 @@ impl Loader<'_> {
             instructions: instructions.trim().to_owned(),
             models,
             people: config.people,
+            keys: config.keys,
             limits: config.limits,
             apps,
         })

@@ -9,6 +9,8 @@ use crate::{
     problem::{Flaw, flaw},
 };
 
+const DAY: Duration = Duration::from_hours(24);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
     pub request_bytes: usize,
@@ -18,6 +20,7 @@ pub struct Limits {
     pub queued_messages: u32,
     pub working_turns: u32,
     pub app_hops: u32,
+    pub dedup_for: Duration,
 }
 
 impl Default for Limits {
@@ -30,6 +33,7 @@ impl Default for Limits {
             queued_messages: 100,
             working_turns: 10_000,
             app_hops: 3,
+            dedup_for: 7 * DAY,
         }
     }
 }
@@ -56,11 +60,15 @@ pub(crate) struct LimitsFile {
     /// How many times a request may be passed from app to app.
     #[schemars(range(max = 16))]
     app_hops: Option<u32>,
+    /// How long the id of an event or a message is remembered, such as `7d`.
+    dedup_for: Option<Quantity>,
 }
 
 impl LimitsFile {
     pub(crate) fn resolve(self, document: &mut Document<'_>) -> Limits {
         let default = Limits::default();
+        let dedup_for =
+            self.dedup_for.and_then(|given| document.check("/limits/dedupFor", given.days(3650)));
         let mut size = |key: &str, given: Option<Quantity>| {
             document.check(&format!("/limits/{key}"), given?.bytes())
         };
@@ -74,6 +82,7 @@ impl LimitsFile {
             queued_messages: self.queued_messages.unwrap_or(default.queued_messages),
             working_turns: self.working_turns.unwrap_or(default.working_turns),
             app_hops: self.app_hops.unwrap_or(default.app_hops),
+            dedup_for: dedup_for.unwrap_or(default.dedup_for),
         }
     }
 }
@@ -107,19 +116,22 @@ impl Quantity {
     }
 
     pub(crate) fn duration(&self) -> Result<Duration, Flaw> {
-        const WEEK: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+        self.days(7)
+    }
+
+    /// A time of up to `most` days.
+    fn days(&self, most: u32) -> Result<Duration, Flaw> {
         let text = self.text();
         let duration = match text.parse() {
             Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
             Err(_) => humantime::parse_duration(&text).ok(),
         };
-        duration.filter(|duration| (Duration::from_millis(1)..=WEEK).contains(duration)).ok_or_else(
-            || {
-                flaw(
-                    format!("`{text}` is not a time from 1 ms to 7 days"),
-                    "Write it like 500ms, 30s or 5m.",
-                )
-            },
-        )
+        let allowed = Duration::from_millis(1)..=most * DAY;
+        duration.filter(|duration| allowed.contains(duration)).ok_or_else(|| {
+            flaw(
+                format!("`{text}` is not a time from 1 ms to {most} days"),
+                "Write it like 500ms, 30s, 5m or 2d.",
+            )
+        })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, str::FromStr, sync::Arc, time::Duration};
 
-use dispatchd_domain::AppName;
+use dispatchd_domain::{AppName, SecretName};
 use schemars::JsonSchema;
 use serde::{Deserialize, de::IntoDeserializer};
 use serde_json::{Map, Value, json};
@@ -25,12 +25,15 @@ pub enum Model {
     Remote(Box<Remote>),
 }
 
+#[derive(Clone)]
 pub struct Remote {
     pub provider: Provider,
     pub model: String,
     /// With the API's version in its path.
     pub base_url: Url,
     pub api_key: Option<String>,
+    /// The secret that gives `api_key` at each use.
+    pub vaulted_key: Option<SecretName>,
     pub context_window: Option<u32>,
     pub max_output_tokens: Option<u32>,
     pub price: Option<Price>,
@@ -185,7 +188,7 @@ pub(crate) struct ModelFile {
     model: Option<String>,
     /// The API's address. Needed for openai-compatible.
     base_url: Option<String>,
-    /// The key, as ${env.NAME}. Hosted providers default to their usual variable.
+    /// The key, as ${keys.NAME} or ${env.NAME}. Hosted providers default to their usual variable.
     api_key: Option<String>,
     /// The model's window, in tokens. The oldest turns are left out of a prompt that would not fit.
     #[schemars(range(min = 256, max = 1_000_000_000))]
@@ -221,6 +224,7 @@ impl ModelFile {
         name: &str,
         names: &[String],
         env: &Env,
+        vaulted_key: Option<SecretName>,
     ) -> Option<Declared> {
         let place = |key: &str| pointer(&pointer("/models", name), key);
         if let Some(fallback) =
@@ -258,8 +262,9 @@ impl ModelFile {
 
         let usual_key = || provider.key_variables().iter().find_map(|variable| env.get(variable));
         let api_key = self.api_key.as_deref().or_else(usual_key).map(|key| key.trim().to_owned());
-        if let (None, None, Some(variable)) =
-            (&api_key, &self.base_url, provider.key_variables().first())
+        let api_key = api_key.filter(|_| vaulted_key.is_none());
+        if let (None, None, None, Some(variable)) =
+            (&api_key, &vaulted_key, &self.base_url, provider.key_variables().first())
         {
             document.warn(
                 &place("apiKey"),
@@ -274,6 +279,7 @@ impl ModelFile {
             model: model?,
             base_url: base_url?,
             api_key,
+            vaulted_key,
             context_window: self.context_window,
             max_output_tokens: self.max_output_tokens,
             price: self.price,

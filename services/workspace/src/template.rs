@@ -2,10 +2,12 @@
 
 use std::borrow::Cow;
 
+use dispatchd_domain::SecretName;
 use serde_json::Value;
 
 use crate::{
     Env,
+    env::unset,
     problem::{Flaw, flaw},
 };
 
@@ -61,21 +63,10 @@ impl Template {
                 Piece::Text(text) => template.push_text(&text),
                 Piece::Variable(path) => match path.as_slice() {
                     [scope, name] if scope == "env" => {
-                        let unset = || {
-                            flaw(
-                                format!("the environment variable {name} is not set"),
-                                "Set it where dispatchd runs.",
-                            )
-                        };
-                        let value = env.get(name).ok_or_else(unset)?.trim_end_matches(['\r', '\n']);
+                        let value = env.get(name).ok_or_else(|| unset(name))?;
+                        let value = value.trim_end_matches(['\r', '\n']);
                         used(name, value);
                         template.push_text(value);
-                    }
-                    [scope, ..] if scope == "keys" => {
-                        return Err(flaw(
-                            "this version has no vault for ${keys.…}",
-                            "Use an environment variable: ${env.NAME}.",
-                        ));
                     }
                     _ => template.0.push(Piece::Variable(path)),
                 },
@@ -101,6 +92,14 @@ impl Template {
             Piece::Text(_) => None,
             Piece::Variable(path) => Some(path.as_slice()),
         })
+    }
+
+    /// The secret's name, if the whole template is `${keys.NAME}`.
+    pub(crate) fn lone_secret(&self) -> Option<SecretName> {
+        match self.0.as_slice() {
+            [Piece::Variable(path)] => secret_in(path),
+            _ => None,
+        }
     }
 
     /// The text before the first variable.
@@ -154,6 +153,14 @@ impl Template {
     /// A string as it is, and anything else as JSON.
     pub fn text_of(value: &Value) -> Cow<'_, str> {
         value.as_str().map_or_else(|| value.to_string().into(), Cow::Borrowed)
+    }
+}
+
+/// The secret that a variable stands for, if it stands for one.
+pub(crate) fn secret_in(path: &[String]) -> Option<SecretName> {
+    match path {
+        [scope, name] if scope == "keys" => name.parse().ok(),
+        _ => None,
     }
 }
 

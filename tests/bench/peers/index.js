@@ -112,6 +112,8 @@ const dispatchd = (env) => () =>
       'serve',
       '--listen',
       `127.0.0.1:${ports.app}`,
+      '--grpc-listen',
+      '127.0.0.1:0',
     ],
     { MOCK_URL: url('mock'), ACCESS_TOKEN: token, ...env },
   );

@@ -1,5 +1,6 @@
 mod client;
 pub(crate) mod fake;
+mod grpc;
 mod site;
 
 use std::{
@@ -9,6 +10,7 @@ use std::{
 
 pub(crate) use client::*;
 pub(crate) use fake::{Act, Fake};
+pub(crate) use grpc::*;
 pub(crate) use site::*;
 
 /// Makes two tests of an `async fn(Engine)`.
@@ -63,4 +65,17 @@ pub(crate) fn unique() -> String {
 /// Objects inside one another.
 pub(crate) fn nested(levels: usize) -> serde_json::Value {
     (0..levels).fold(1.into(), |inner, _| serde_json::json!({ "a": inner }))
+}
+
+/// `base` with the fields of `more` laid over it.
+pub(crate) fn merged(mut base: serde_json::Value, more: serde_json::Value) -> serde_json::Value {
+    base.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    base
+}
+
+pub(crate) async fn nats() -> async_nats::Client {
+    async_nats::ConnectOptions::with_user_and_password("tester".into(), "tester".into())
+        .connect(setting("DISPATCHD_TEST_NATS"))
+        .await
+        .unwrap()
 }

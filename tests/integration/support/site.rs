@@ -11,15 +11,18 @@ use rustix::process::{Pid, Signal, kill_process};
 use sqlx::{AnyConnection, AssertSqlSafe, Connection};
 use tempfile::TempDir;
 use tokio::{
-    io::{AsyncBufReadExt, BufReader},
-    process::{Child, Command},
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines},
+    process::{Child, ChildStdout, Command},
 };
 
-use super::{Client, Fake, setting, unique, until};
+use super::{Client, Fake, Grpc, setting, unique, until};
 
 pub(crate) const PROGRAM: &str = env!("CARGO_BIN_EXE_dispatchd");
 pub(crate) const ADMIN_TOKEN: &str = "admin-token-of-the-tests";
 pub(crate) const SECRET: &str = "a2a-secret-of-the-tests-32-bytes";
+pub(crate) const MASTER_KEY: &str = "dGhlLW1hc3Rlci1rZXktb2YtdGhlLXRlc3RzLTMyLWI=";
+/// What [`Server::commits`] needs.
+pub(crate) const LOG_COMMITS: (&str, &str) = ("RUST_LOG", "dispatchd_store::writer=debug");
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Engine {
@@ -59,7 +62,8 @@ impl Site {
         let mut site = Self::empty();
         if engine == Engine::Cluster {
             site.set("DATABASE_URL", &new_database().await)
-                .set("NATS_URL", &setting("DISPATCHD_TEST_NATS"));
+                .set("NATS_URL", &setting("DISPATCHD_TEST_NATS"))
+                .set("DISPATCHD_MASTER_KEY", MASTER_KEY);
         }
         site
     }
@@ -80,6 +84,17 @@ impl Site {
                 ),
             );
         }
+        site
+    }
+
+    /// With the action `pay` too, which sends the secret `PAY` as its bearer token.
+    pub(crate) async fn with_secret(engine: Engine, fake: &Fake) -> Self {
+        let site = Self::with_fake(engine, fake).await;
+        let headers = "{ Authorization: 'Bearer ${keys.PAY}' }";
+        site.action(
+            "pay",
+            &format!("http: {{ url: '${{env.FAKE}}/tool/ok/pay', headers: {headers} }}"),
+        );
         site
     }
 
@@ -140,6 +155,13 @@ impl Site {
         self.program(PROGRAM, arguments).output().await.unwrap().into()
     }
 
+    pub(crate) async fn pipe(&self, arguments: &[&str], stdin: &str) -> Ran {
+        let mut process = self.program(PROGRAM, arguments).stdin(Stdio::piped()).spawn().unwrap();
+        let written = process.stdin.take().unwrap().write_all(stdin.as_bytes()).await;
+        assert!(written.err().is_none_or(|error| error.kind() == std::io::ErrorKind::BrokenPipe));
+        process.wait_with_output().await.unwrap().into()
+    }
+
     pub(crate) async fn serve(&self) -> Server {
         self.serve_with(&[], &[]).await
     }
@@ -153,18 +175,24 @@ impl Site {
     pub(crate) async fn start(&self, mut command: Command) -> Server {
         let log = self.path(&format!(".{}.log", unique()));
         let mut process = command.stderr(fs::File::create(&log).unwrap()).spawn().unwrap();
-        let line =
-            BufReader::new(process.stdout.take().unwrap()).lines().next_line().await.unwrap();
-        let line = line.unwrap_or_else(|| {
-            panic!("serve did not start:\n{}", fs::read_to_string(&log).unwrap())
-        });
-        Server { client: Client::new(line.rsplit(' ').next().unwrap()), process, log }
+        let mut lines = lines_of(&mut process);
+        let mut url = async || {
+            let line = lines.next_line().await.unwrap().unwrap_or_else(|| {
+                panic!("serve did not start:\n{}", fs::read_to_string(&log).unwrap())
+            });
+            line.rsplit(' ').next().unwrap().to_owned()
+        };
+        Server { client: Client::new(&url().await), admin: Grpc::new(&url().await), process, log }
     }
 
     pub(crate) async fn database(&self) -> AnyConnection {
         sqlx::any::install_default_drivers();
         let embedded = format!("sqlite://{}", self.path(".dispatchd/dispatchd.db").display());
         AnyConnection::connect(self.env.get("DATABASE_URL").unwrap_or(&embedded)).await.unwrap()
+    }
+
+    pub(crate) async fn execute(&self, sql: &str) -> sqlx::Result<()> {
+        sqlx::query(AssertSqlSafe(sql)).execute(&mut self.database().await).await.map(drop)
     }
 
     pub(crate) async fn count(&self, from: &str) -> i64 {
@@ -226,6 +254,7 @@ impl Ran {
 pub(crate) struct Server {
     /// Calls as the owner.
     client: Client,
+    pub(crate) admin: Grpc,
     pub(crate) process: Child,
     log: PathBuf,
 }
@@ -238,6 +267,10 @@ impl std::ops::Deref for Server {
     }
 }
 
+pub(crate) fn lines_of(process: &mut Child) -> Lines<BufReader<ChildStdout>> {
+    BufReader::new(process.stdout.take().unwrap()).lines()
+}
+
 pub(crate) fn signal(process: &Child, signal: Signal) {
     kill_process(Pid::from_raw(process.id().unwrap().try_into().unwrap()).unwrap(), signal)
         .unwrap();
@@ -246,6 +279,15 @@ pub(crate) fn signal(process: &Child, signal: Signal) {
 impl Server {
     pub(crate) fn log(&self) -> String {
         fs::read_to_string(&self.log).unwrap()
+    }
+
+    /// The name of each write that is committed during `work`.
+    pub(crate) async fn commits(&self, work: impl Future<Output = ()>) -> Vec<String> {
+        let before = self.log().len();
+        work.await;
+        let name =
+            |line: &str| Some(line.split_once("committed write=")?.1.trim_matches('"').to_owned());
+        self.log()[before..].lines().filter_map(name).collect()
     }
 
     pub(crate) async fn logs(&self, phrase: &str) {

@@ -3,12 +3,22 @@
 use std::sync::Arc;
 
 use actix::{Context, SpawnHandle};
-use dispatchd_domain::{Activity, CallId, Code, Event, Part, Reply, Request, ToolCall, abridge};
-use dispatchd_identity::authorize_app;
+use dispatchd_domain::{
+    Activity, CallId, Code, Event, Origin, Part, Reply, Request, Result, SecretName, SecretNeed,
+    SecretValue, ToolCall, abridge,
+};
+use dispatchd_identity::Member;
+use dispatchd_models::Keys;
 use dispatchd_turn::{Effect, Input, Plan};
+use dispatchd_vault::Purpose;
 
 use super::{Conversation, speech::Speech};
-use crate::{prompt, tools};
+use crate::{
+    Agents,
+    outage::outlasting,
+    prompt,
+    tools::{self, Errand},
+};
 
 /// How much of an argument or a cause a line of progress quotes.
 const QUOTE_BYTES: usize = 300;
@@ -29,12 +39,8 @@ impl Conversation {
         let mut speech =
             self.speech.insert(Speech::new(agents.clone(), request.task.clone())).clone();
         let ask = async move {
-            let current = agents.revision();
-            authorize_app(
-                &current.workspace.people,
-                &request.principal,
-                current.workspace.app(request.app.as_str())?,
-            )?;
+            let member = agents.member(&request.principal).await?;
+            member.authorize_app(agents.revision().workspace.app(request.app.as_str())?)?;
             let workspace = &pinned.workspace;
             let limit = workspace.limits.model_calls_per_turn;
             if calls_so_far >= limit {
@@ -45,36 +51,36 @@ impl Conversation {
                 return Err(Code::LimitReached.because(cause));
             }
             let app = workspace.app(request.app.as_str())?;
-            agents
-                .models
-                .reply(
-                    &workspace.models,
-                    &app.model,
-                    &prompt::assemble(workspace, app, &request, history),
-                    &mut speech,
-                )
-                .await
+            let prompt = prompt::assemble(
+                Errand { workspace, request: &request, member: &member },
+                app,
+                history,
+            );
+            let keys = VaultedKeys { agents: &agents, request: &request };
+            let reply =
+                agents.models.reply(&workspace.models, &app.model, &prompt, &keys, &mut speech);
+            Ok((reply.await?, member))
         };
         Some(self.offload(ctx, ask, move |actor, reply, _| {
             actor.running.remove(&Effect::CallModel { since });
             match reply {
-                Ok(reply) => actor.replied(since, reply),
+                Ok((reply, member)) => actor.replied(since, reply, &member),
                 Err(error) => actor.feed(Input::ModelFailed { since, error }),
             }
         }))
     }
 
-    fn replied(&mut self, since: u64, reply: Reply) {
+    fn replied(&mut self, since: u64, reply: Reply, member: &Member) {
         let Some(request) =
             self.turn.request().filter(|_| self.turn.awaits(&Effect::CallModel { since }))
         else {
             return;
         };
         fail::fail_point!(&format!("reply_to_{}", request.app));
-        let plans =
-            tools::plan(&self.seat.agents.revision().workspace, request, &reply.calls, |index| {
-                self.turn.next_call_id(index)
-            });
+        let workspace = &self.seat.agents.revision().workspace;
+        let plans = tools::plan(Errand { workspace, request, member }, &reply.calls, |index| {
+            self.turn.next_call_id(index)
+        });
         for (call, plan) in reply.calls.iter().zip(&plans) {
             self.report(request, activity(call, plan));
         }
@@ -119,6 +125,21 @@ impl Conversation {
             &request.root,
             &Event::Activity { app: request.app.clone(), depth: request.callers.len(), activity },
         );
+    }
+}
+
+struct VaultedKeys<'a> {
+    agents: &'a Agents,
+    request: &'a Request,
+}
+
+impl Keys for VaultedKeys<'_> {
+    async fn key(&self, name: &SecretName, to: Origin) -> Result<SecretValue> {
+        let (workspace, trail) = (&self.agents.revision().workspace, self.request.trail());
+        let need = SecretNeed { names: [name.clone()].into(), origin: Some(to) };
+        let release = || self.agents.vault.release(workspace, &trail, Purpose::Model, &need);
+        let key = outlasting(release).await?.into_only();
+        key.ok_or_else(|| Code::Internal.because("The vault gave no key."))
     }
 }
 

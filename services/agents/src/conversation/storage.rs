@@ -1,20 +1,14 @@
 //! The actor's dealings with the store.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Instant};
 
 use actix::{ActorContext, Context};
-use dispatchd_domain::{Code, Result};
+use dispatchd_domain::Result;
 use dispatchd_store::{Claim, Loaded, Numbered, Ownership, Step, Stepped};
 use dispatchd_turn::Turn;
 
 use super::Conversation;
-use crate::Agents;
-
-const FIRST_RETRY: Duration = Duration::from_millis(50);
-const SLOWEST_RETRY: Duration = Duration::from_secs(2);
+use crate::{Agents, outage::outlasting};
 
 /// How far the store and the actor have got with each other.
 #[derive(Default)]
@@ -75,6 +69,7 @@ impl Conversation {
         let step = Arc::new(Step {
             position: std::mem::replace(&mut self.progress.position, self.turn.position()),
             entries: std::mem::take(&mut self.decided.entries),
+            audits: std::mem::take(&mut self.decided.audits),
             inbox_read: self.progress.read,
             took_notices: std::mem::take(&mut self.progress.took_notices),
             then,
@@ -97,29 +92,16 @@ impl Conversation {
         });
     }
 
-    /// Tries `operation` until the store can do it, since giving up would lose results that only
-    /// this actor has. If the claim is stale the actor stops. So it does on any other failure, and
-    /// the sweeper starts over from SQL.
+    /// If the claim is stale the actor stops. So it does on any failure but an outage, and the
+    /// sweeper starts over from SQL.
     fn ask_store<T: Send + 'static, F: Future<Output = Result<Option<T>>> + Send>(
         &mut self,
         ctx: &mut Context<Self>,
-        operation: impl Fn(Arc<Agents>, Claim) -> F + Send + 'static,
+        operation: impl Fn(Arc<Agents>, Claim) -> F + Send + Sync + 'static,
         then: impl FnOnce(&mut Self, T, &mut Context<Self>) + 'static,
     ) {
         let (agents, claim) = (self.seat.agents.clone(), self.seat.claim.clone());
-        let persist = async move {
-            let mut pause = FIRST_RETRY;
-            loop {
-                match operation(agents.clone(), claim.clone()).await {
-                    Err(error) if error.code == Code::StoreUnavailable => {
-                        tracing::warn!(conversation = %claim.conversation(), %error, "a step is waiting for the database");
-                        tokio::time::sleep(pause).await;
-                        pause = SLOWEST_RETRY.min(pause * 2);
-                    }
-                    done => return done,
-                }
-            }
-        };
+        let persist = async move { outlasting(|| operation(agents.clone(), claim.clone())).await };
         let asked = Instant::now();
         self.progress.busy = true;
         self.offload(ctx, persist, move |actor, done, ctx| {

@@ -1,15 +1,16 @@
 //! `call-agent`: one app hands work to another, and waits for it parked.
 
 use dispatchd_domain::{CallId, Code, ContextId, Request, Result, abridge};
-use dispatchd_identity::authorize_app;
 use dispatchd_models::Tool;
 use dispatchd_turn::Plan;
-use dispatchd_workspace::{App, CALL_AGENT, Workspace};
+use dispatchd_workspace::{App, CALL_AGENT};
 use serde_json::{Value, json};
 
+use super::Errand;
+
 /// The tool, if there is anyone to call.
-pub(super) fn tool(workspace: &Workspace, request: &Request) -> Option<Tool> {
-    let apps = callable(workspace, request);
+pub(super) fn tool(errand: Errand<'_>) -> Option<Tool> {
+    let apps = callable(errand);
     if apps.is_empty() {
         return None;
     }
@@ -35,8 +36,7 @@ pub(super) fn tool(workspace: &Workspace, request: &Request) -> Option<Tool> {
 
 /// The request that the call makes. `earlier` holds the plans for the calls before it in the same reply.
 pub(super) fn delegate(
-    workspace: &Workspace,
-    request: &Request,
+    errand: Errand<'_>,
     input: &Value,
     call: CallId,
     earlier: &[Plan],
@@ -49,36 +49,36 @@ pub(super) fn delegate(
         })
     };
     let (name, message) = (field("agent")?, field("message")?);
-    let app = workspace.apps.get(name).ok_or_else(|| {
-        let names: Vec<_> =
-            callable(workspace, request).iter().map(|app| app.name.as_str()).collect();
+    let app = errand.workspace.apps.get(name).ok_or_else(|| {
+        let names: Vec<_> = callable(errand).iter().map(|app| app.name.as_str()).collect();
         Code::NotFound.because(format!(
             "There is no agent named {:?}. The agents are: {}.",
             abridge(name, 80),
             names.join(", ")
         ))
     })?;
-    check(workspace, request, app)?;
+    check(errand, app)?;
 
     let lane = earlier
         .iter()
         .filter(|plan| matches!(plan, Plan::Delegate(other) if other.app == app.name))
         .count();
     let context = ContextId::delegated(&call.conversation, lane);
-    Ok(request.delegate(call, app.name.clone(), context, message.to_owned()))
+    Ok(errand.request.delegate(call, app.name.clone(), context, message.to_owned()))
 }
 
 /// Dispatch may be called, but it knows nothing that the others do not, so it is not suggested.
-fn callable<'a>(workspace: &'a Workspace, request: &Request) -> Vec<&'a App> {
+fn callable(errand: Errand<'_>) -> Vec<&App> {
+    let Errand { workspace, request, .. } = errand;
     let others = workspace
         .apps
         .values()
         .map(AsRef::as_ref)
         .filter(|app: &&App| !app.name.is_dispatch() && app.name != request.app);
-    others.filter(|app| check(workspace, request, app).is_ok()).collect()
+    others.filter(|app| check(errand, app).is_ok()).collect()
 }
 
-fn check(workspace: &Workspace, request: &Request, app: &App) -> Result<()> {
+fn check(Errand { workspace, request, member }: Errand<'_>, app: &App) -> Result<()> {
     let chain = || request.callers.iter().chain([&request.app]);
     if chain().any(|caller| *caller == app.name) {
         let path: Vec<_> = chain().chain([&app.name]).map(|name| name.as_str()).collect();
@@ -94,5 +94,5 @@ fn check(workspace: &Workspace, request: &Request, app: &App) -> Result<()> {
         );
         return Err(Code::LimitReached.because(cause));
     }
-    authorize_app(&workspace.people, &request.principal, app)
+    member.authorize_app(app)
 }

@@ -1,11 +1,9 @@
-use dispatchd_domain::Result;
-use dispatchd_workspace::{Loaded, Severity, Workspace};
+use dispatchd_admin::summary;
+use dispatchd_domain::{Result, counted};
+use dispatchd_workspace::{Loaded, Severity};
 use serde_json::json;
 
-use crate::{
-    output::{self, counted},
-    settings::Settings,
-};
+use crate::{output, settings::Settings};
 
 /// Gives whether the workspace is sound.
 pub(super) fn run(settings: &Settings) -> Result<bool> {
@@ -28,14 +26,4 @@ pub(super) fn run(settings: &Settings) -> Result<bool> {
         )?;
     }
     Ok(workspace.is_some())
-}
-
-pub(super) fn summary(workspace: &Workspace) -> String {
-    let actions = workspace.apps.values().map(|app| app.actions.len()).sum();
-    format!(
-        "{}, {}, revision {}",
-        counted(workspace.apps.len(), "app"),
-        counted(actions, "action"),
-        workspace.revision
-    )
 }

@@ -1,10 +1,13 @@
 //! Tries for real what `check` can only read.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use dispatchd_a2a::wire::methods;
+use dispatchd_admin::summary;
+use dispatchd_control::{error_of, v1};
 use dispatchd_domain::{
     AppName, Code, ContextId, Exchange, MessageId, Part, Principal, Proof, Request, Result,
+    SecretName, counted,
 };
 use dispatchd_models::{Models, Prompt};
 use dispatchd_net::{Http, Url};
@@ -13,8 +16,7 @@ use dispatchd_workspace::{App, Model, Runner, Workspace};
 use futures::{FutureExt, future::LocalBoxFuture};
 use serde_json::{Value, json};
 
-use super::{check::summary, with_client};
-use crate::{node, output, settings::Settings};
+use crate::{client::Client, node, output, server::Server, settings::Settings};
 
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 
@@ -23,10 +25,12 @@ type Check<'a> = (String, LocalBoxFuture<'a, Result<String>>);
 
 /// Gives whether every check passed.
 pub(super) async fn run(settings: &Settings) -> Result<bool> {
-    if settings.url.is_some() {
+    if settings.given.url.is_some() || settings.given.grpc_url.is_some() {
         return report(vec![("server".into(), server(settings).boxed_local())], settings.json)
             .await;
     }
+    // The folder is what is in question, whatever login is stored.
+    let settings = &settings.on_this_folder();
     let workspace = settings.require_workspace().map(|(workspace, _)| workspace);
     let models = Models::new(Http::new()?);
     let mut checks: Vec<Check<'_>> = vec![(
@@ -34,7 +38,7 @@ pub(super) async fn run(settings: &Settings) -> Result<bool> {
         async { workspace.as_ref().map(summary).map_err(Clone::clone) }.boxed_local(),
     )];
     if let Ok(workspace) = &workspace {
-        checks.push(("database".into(), database(settings).boxed_local()));
+        checks.push(("database".into(), database(settings, workspace).boxed_local()));
         checks.push(("bus".into(), bus(settings, workspace).boxed_local()));
         checks.extend(workspace.models.iter().map(|(name, declared)| {
             (format!("model {name}"), model(&models, declared).boxed_local())
@@ -82,22 +86,73 @@ async fn report(checks: Vec<Check<'_>>, as_json: bool) -> Result<bool> {
 }
 
 async fn server(settings: &Settings) -> Result<String> {
-    let list = json!({ "pageSize": 1 });
-    with_client(settings, None, async |client| {
-        client.a2a_result::<Value>("dispatch", methods::LIST_TASKS, &list).await
+    Server::with(settings, async |server| {
+        if server.remote.url.is_some() {
+            let (client, list) = (Client::of(server, settings)?, json!({ "pageSize": 1 }));
+            client.a2a_result::<Value>("dispatch", methods::LIST_TASKS, &list).await?;
+        }
+        if server.remote.grpc_url.is_some() {
+            let mut identity = server.admin(None).await?.identity();
+            identity
+                .list_organizations(v1::ListOrganizationsRequest::default())
+                .await
+                .map_err(error_of)?;
+        }
+        Ok("it accepts the token, and its database answers".to_owned())
     })
-    .await?;
-    Ok("it accepts the token, and its database answers".to_owned())
+    .await
 }
 
-async fn database(settings: &Settings) -> Result<String> {
-    match node::locate(settings).await? {
-        Ok(location) => Store::probe(&location).await,
-        Err(url) => Ok(format!(
-            "in use by the server at {url}; {}",
-            server(&Settings { model: None, ..settings.clone() }).await?
-        )),
+/// The vault is in the database, and one process at a time has the data folder, so it is one check.
+async fn database(settings: &Settings, workspace: &Workspace) -> Result<String> {
+    let settings = &settings.without_model();
+    let found = match node::locate(settings).await? {
+        Ok(location) => Store::probe(&location).await?,
+        Err(running) => {
+            format!("in use by the server at {}; {}", running.http, server(settings).await?)
+        }
+    };
+    if workspace.stored_secrets().next().is_none() {
+        return Ok(found);
     }
+    let unready =
+        Server::with(settings, async |server| unready_secrets(server, workspace).await).await?;
+    if !unready.is_empty() {
+        return Err(Code::SecretDenied.because(format!("{found}; but {}", unready.join("; "))));
+    }
+    Ok(format!("{found}; every secret is set and granted"))
+}
+
+/// What the workspace uses and the vault would not give to anyone.
+async fn unready_secrets(server: &Server, workspace: &Workspace) -> Result<Vec<String>> {
+    let (mut vault, mut held) = (server.admin(None).await?.vault(), Vec::new());
+    let mut list = v1::ListSecretsRequest { page_size: 1000, ..Default::default() };
+    loop {
+        let page = vault.list_secrets(list.clone()).await.map_err(error_of)?.into_inner();
+        held.extend(page.secrets);
+        list.page_token = page.next_page_token;
+        if list.page_token.is_empty() {
+            break;
+        }
+    }
+    let named = |name: &SecretName| {
+        Vec::from_iter(held.iter().filter(|secret| secret.name == name.as_str()))
+    };
+    let unset =
+        workspace.stored_secrets().filter(|name| named(name).is_empty()).collect::<BTreeSet<_>>();
+    let mut unready =
+        Vec::from_iter(unset.iter().map(|name| format!("the secret {name} is not set")));
+    for app in workspace.apps.values() {
+        let is_granted = |name: &SecretName| {
+            named(name).iter().any(|secret| secret.apps.contains(&app.name.to_string()))
+        };
+        let lacking =
+            app.secrets().into_iter().filter(|name| !unset.contains(name) && !is_granted(name));
+        unready.extend(
+            lacking.map(|name| format!("the secret {name} is not granted to {}", app.name)),
+        );
+    }
+    Ok(unready)
 }
 
 async fn bus(settings: &Settings, workspace: &Workspace) -> Result<String> {
@@ -110,11 +165,16 @@ async fn model(models: &Models, model: &Model) -> Result<String> {
         Model::Scripted(script) => {
             return Ok(format!(
                 "scripted, with {}; no model is called",
-                output::counted(script.rules.len(), "rule")
+                counted(script.rules.len(), "rule")
             ));
         }
         Model::Remote(remote) => remote,
     };
+    if let Some(secret) = &remote.vaulted_key {
+        return Ok(format!(
+            "not called, since only a turn is given the secret {secret}. Try `dispatchd invoke`"
+        ));
+    }
     let (app, parts) = (AppName::dispatch(), vec![Part::Text("Say OK.".to_owned())]);
     let request = Request::new(
         app.clone(),

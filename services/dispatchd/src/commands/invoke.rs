@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::{
     cli::Invoke,
     client::{Client, MAX_REPLY_BYTES},
-    output,
+    input, output,
 };
 
 /// How long to wait for a server that has gone away with our task.
@@ -19,12 +19,7 @@ const RECONNECT_FOR: Duration = Duration::from_secs(60);
 const RECONNECT_EVERY: Duration = Duration::from_millis(500);
 
 pub(super) fn message(invoke: &Invoke) -> Result<wire::Message> {
-    let text = match invoke.prompt.as_str() {
-        "-" => std::io::read_to_string(std::io::stdin()).map_err(|error| {
-            Code::InvalidInput.because(format!("stdin cannot be read: {error}"))
-        })?,
-        text => text.to_owned(),
-    };
+    let text = input::text(&invoke.prompt)?;
     if text.trim().is_empty() {
         return Err(Code::InvalidInput.because("The prompt is empty."));
     }
@@ -139,8 +134,8 @@ fn show(update: &wire::TaskStatusUpdateEvent) {
         .metadata
         .as_ref()
         .and_then(|metadata| metadata.get("depth")?.as_u64())
-        .map_or(0, |depth| depth.min(16));
+        .unwrap_or_default();
     if let Some(message) = &update.status.message {
-        output::progress(format_args!("{}> {}", "  ".repeat(depth as usize), text_of(message)));
+        output::activity(depth, &text_of(message));
     }
 }

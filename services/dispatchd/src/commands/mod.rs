@@ -1,8 +1,11 @@
 mod action;
+mod admin;
 mod check;
 mod doctor;
 mod init;
 mod invoke;
+mod login;
+mod migrate;
 mod serve;
 
 use std::process::ExitCode;
@@ -26,16 +29,20 @@ pub(crate) async fn run(settings: &Settings, command: Command) -> Result<ExitCod
         Command::Serve(serve) => serve::run(settings, serve).await.map(|()| true)?,
         Command::Invoke(invoke) => {
             let message = invoke::message(&invoke)?;
-            with_client(settings, invoke.member.as_deref(), async |client| {
+            Client::with(settings, async |client| {
                 invoke::run(client, &invoke.app, &message, settings.json).await
             })
             .await?
         }
-        Command::Action(call) => with_client(settings, call.member.as_deref(), async |client| {
-            action::run(client, &call, settings.json).await
-        })
-        .await
-        .map(|()| true)?,
+        Command::Action(call) => {
+            Client::with(settings, async |client| action::run(client, &call, settings.json).await)
+                .await
+                .map(|()| true)?
+        }
+        Command::Admin(command) => admin::run(settings, command).await?,
+        Command::Migrate => migrate::run(settings).await.map(|()| true)?,
+        Command::Login { url } => login::login(settings, url).await.map(|()| true)?,
+        Command::Logout => login::logout(settings).map(|()| true)?,
         Command::Schema { kind } => {
             let mut named = FileKind::ALL.into_iter().filter(|known| known.name() == kind);
             named.try_for_each(|kind| output::json(&kind.schema())).map(|()| true)?
@@ -47,15 +54,4 @@ pub(crate) async fn run(settings: &Settings, command: Command) -> Result<ExitCod
         }
     };
     Ok(if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
-async fn with_client<T>(
-    settings: &Settings,
-    member: Option<&str>,
-    work: impl AsyncFnOnce(&Client) -> Result<T>,
-) -> Result<T> {
-    let client = Client::connect(settings, member).await?;
-    let outcome = work(&client).await;
-    let closed = client.close().await;
-    outcome.and_then(|value| closed.map(|()| value))
 }

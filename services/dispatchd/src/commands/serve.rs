@@ -1,26 +1,27 @@
 use std::{
-    convert::Infallible,
+    net::{Ipv4Addr, SocketAddr},
     time::{Duration, Instant},
 };
 
+use dispatchd_admin::summary;
 use dispatchd_agents::Reach;
+use dispatchd_control::ServerTls;
 use dispatchd_domain::{Code, Result};
 use dispatchd_identity::Credentials;
 use dispatchd_store::{Location, Store};
-use dispatchd_workspace::{Loaded, Model, Stamps};
+use dispatchd_workspace::Model;
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::check::summary;
 use crate::{
     cli::Serve,
+    login::read_pem,
     node::{self, Blueprint, Node},
     output,
     settings::Settings,
 };
 
-/// Polling sees what file events miss: swapped links, network disks and mounted ConfigMaps.
-const RELOAD_POLL: Duration = Duration::from_millis(500);
+const GRPC_PORT: u16 = 50051;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 pub(super) async fn run(settings: &Settings, serve: Serve) -> Result<()> {
@@ -32,9 +33,10 @@ pub(super) async fn run(settings: &Settings, serve: Serve) -> Result<()> {
         return Err(Code::InvalidInput.because(cause));
     }
     let (workspace, stamps) = settings.require_workspace()?;
-    let location = node::locate(settings).await?.map_err(|url| {
+    let location = node::locate(settings).await?.map_err(|server| {
         Code::Misconfigured.because(format!(
-            "The server at {url} is using this data folder. Stop it, or pass another --data-dir."
+            "The server at {} is using this data folder. Stop it, or pass another --data-dir.",
+            server.http
         ))
     })?;
     let embedded = matches!(location, Location::Embedded(_));
@@ -55,28 +57,29 @@ pub(super) async fn run(settings: &Settings, serve: Serve) -> Result<()> {
     };
     let (mut interrupt, mut terminate) =
         (listen_for(SignalKind::interrupt())?, listen_for(SignalKind::terminate())?);
-    let node = Node::start(Blueprint {
-        listener: node::bind(serve.listen)?,
+    let blueprint = Blueprint {
+        http: node::bind(serve.listen, "--listen")?,
+        grpc: node::bind(grpc_address(&serve), "--grpc-listen")?,
+        tls: tls(&serve)?,
         bus,
-        public_url: settings.public_url()?,
         reach: Reach::Everything,
-        workspace,
+        workspace: (workspace, stamps),
         location,
         credentials,
-    });
-    let node = node.await?;
+    };
+    let node = Node::start(settings, blueprint).await?;
     if embedded {
-        settings.data.advertise(&node.url)?;
+        settings.data.advertise(&node.local)?;
     }
-    let url = &node.url;
+    let (url, grpc_url) = (&node.local.http, &node.grpc_url);
     output::result(if settings.json {
-        json!({ "url": url }).to_string()
+        json!({ "url": url, "grpcUrl": grpc_url }).to_string()
     } else {
-        format!("dispatchd is listening on {url}")
+        format!("dispatchd is listening on {url}\nIts admin API is on {grpc_url}")
     })?;
 
     tokio::select! {
-        never = reload_on_change(settings, &node, stamps) => match never {},
+        never = node.admin.reload_on_change() => match never {},
         _ = interrupt.recv() => {}
         _ = terminate.recv() => {}
     }
@@ -124,58 +127,20 @@ fn credentials(settings: &Settings, embedded: bool, allow_anonymous: bool) -> Re
     Ok(credentials)
 }
 
-async fn reload_on_change(settings: &Settings, node: &Node, mut stamps: Stamps) -> Infallible {
-    let mut retry = false;
-    loop {
-        tokio::time::sleep(RELOAD_POLL).await;
-        if !retry && !stamps.changed() {
-            continue;
-        }
-        let loaded = match read_settled(settings).await {
-            Ok(loaded) => loaded,
-            Err(error) => {
-                tracing::error!(%error, "reading the workspace crashed");
-                continue;
-            }
-        };
-        (stamps, retry) = (loaded.stamps, false);
-        let current = node.agents.revision();
-        if loaded
-            .workspace
-            .as_ref()
-            .is_some_and(|workspace| workspace.revision == current.workspace.revision)
-        {
-            continue;
-        }
-        loaded.problems.iter().for_each(output::progress);
-        let Some(workspace) = loaded.workspace else {
-            tracing::error!(
-                "the workspace has errors, so revision {} stays in use",
-                current.workspace.revision
-            );
-            continue;
-        };
-        let summary = summary(&workspace);
-        match node.agents.reload(workspace).await {
-            Ok(()) => tracing::info!("reloaded the workspace: {summary}"),
-            Err(error) => {
-                tracing::error!(%error, "revision {} stays in use", current.workspace.revision);
-                retry = error.code.is_transient();
-            }
-        }
-    }
+fn grpc_address(serve: &Serve) -> SocketAddr {
+    let port = if serve.listen.port() == 0 { 0 } else { GRPC_PORT };
+    serve.grpc_listen.unwrap_or((Ipv4Addr::LOCALHOST, port).into())
 }
 
-/// Reads once the files have stopped changing, so that half of a save or of a `git pull` is not
-/// served, and half of a migration is not applied.
-async fn read_settled(settings: &Settings) -> Result<Loaded, tokio::task::JoinError> {
-    const SETTLE: Duration = Duration::from_millis(200);
-    loop {
-        let settings = settings.clone();
-        let loaded = tokio::task::spawn_blocking(move || settings.read_workspace()).await?;
-        tokio::time::sleep(SETTLE).await;
-        if !loaded.stamps.changed() {
-            return Ok(loaded);
+fn tls(serve: &Serve) -> Result<Option<ServerTls>> {
+    let (Some(certificate), Some(key)) = (&serve.grpc_tls_cert, &serve.grpc_tls_key) else {
+        if !grpc_address(serve).ip().is_loopback() {
+            tracing::warn!(
+                "the admin API is open to the network without TLS, so tokens and secrets cross it in the clear"
+            );
         }
-    }
+        return Ok(None);
+    };
+    let client_ca = serve.grpc_client_ca.as_deref().map(read_pem).transpose()?;
+    Ok(Some(ServerTls { certificate: read_pem(certificate)?, key: read_pem(key)?, client_ca }))
 }

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
+use dispatchd_domain::Origin;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -12,6 +13,7 @@ use crate::{
     JsonTemplate, Template,
     document::pointer,
     problem::{Flaw, flaw, unknown},
+    template::secret_in,
 };
 
 const METHODS: [&str; 7] = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"];
@@ -102,7 +104,7 @@ impl HttpFile {
         }
 
         let url = substitution.template("/http/url", self.url.trim())?;
-        substitution.document.check("/http/url", check_origin(&url))?;
+        substitution.secrets.origin = Some(substitution.document.check("/http/url", origin(&url))?);
         let mut halves = url.split('?', 2).into_iter();
         let address = halves.next()?;
         let url_query = halves.next().map(|pairs| pairs.split('&', usize::MAX)).unwrap_or_default();
@@ -110,17 +112,19 @@ impl HttpFile {
     }
 }
 
-fn check_origin(url: &Template) -> Result<(), Flaw> {
+fn origin(url: &Template) -> Result<Origin, Flaw> {
     let fixed = url.prefix();
     let host_has_ended = fixed
         .split_once("://")
         .is_some_and(|(_, rest)| rest.find(['/', '?']).is_some_and(|end| end > 0));
     if url.variables().next().is_some() && !host_has_ended {
         let remedy = "Write the scheme, host and port in full or as ${env.NAME}, and put values after the next /.";
-        return Err(flaw("a caller's value would choose the server", remedy));
+        let is_secret = url.variables().next().and_then(secret_in).is_some();
+        let chooser = if is_secret { "a secret" } else { "a caller's value" };
+        return Err(flaw(format!("{chooser} would choose the server"), remedy));
     }
     match Url::parse(fixed) {
-        Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(()),
+        Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(Origin::from(&url)),
         _ => Err(flaw(
             "`url` is not an HTTP address",
             "Write it like https://api.example.com/orders.",

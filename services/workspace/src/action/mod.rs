@@ -8,7 +8,7 @@ mod substitution;
 
 use std::{collections::BTreeMap, time::Duration};
 
-use dispatchd_domain::Redactor;
+use dispatchd_domain::{Redactor, SecretNeed};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -20,7 +20,7 @@ pub use self::{
 };
 use self::{http::HttpFile, substitution::Substitution};
 use crate::{
-    Allow, CALL_AGENT, Expression, FileKind, Loader, People, Schema,
+    Allow, CALL_AGENT, Expression, FileKind, Loader, People, REQUEST_SECRET, Schema,
     document::Document,
     limits::Quantity,
     problem::{Flaw, flaw},
@@ -41,8 +41,10 @@ pub struct Action {
     pub timeout: Duration,
     pub result: Option<Expression>,
     pub runner: Runner,
-    /// Knows the credentials that the runner sends.
+    /// Knows the credentials that the runner sends from the environment or the file.
     pub redactor: Redactor,
+    /// Those that it takes from the vault.
+    pub secrets: SecretNeed,
 }
 
 #[derive(Debug)]
@@ -79,7 +81,7 @@ pub(crate) struct ActionFile {
     idempotent: bool,
     /// false hides it from the model and the agent card.
     agent_tool: Option<bool>,
-    /// A list of the emails and group:NAME entries that may call it. The default is all who may use the app.
+    /// A list of the emails, group:NAME and service:NAME entries that may call it. The default is all who may use the app.
     allow: Option<Vec<String>>,
     /// How long it may run, such as `60s`.
     timeout: Option<Quantity>,
@@ -177,6 +179,7 @@ impl Loader<'_> {
             env: self.env,
             input: input.as_ref(),
             redactor: Redactor::default(),
+            secrets: SecretNeed::default(),
         };
         let http = file.http.and_then(|http| http.resolve(&mut substitution)).map(Runner::Http);
         let sql =
@@ -190,6 +193,7 @@ impl Loader<'_> {
             name: name.to_owned(),
             description: file.description.trim().to_owned(),
             redactor: substitution.redactor,
+            secrets: substitution.secrets,
             input: input?,
             output,
             read_only: file.read_only,
@@ -205,7 +209,7 @@ impl Loader<'_> {
 
 /// A name that every provider takes for a tool.
 fn check_name(name: &str) -> Result<(), Flaw> {
-    if name == CALL_AGENT {
+    if [CALL_AGENT, REQUEST_SECRET].contains(&name) {
         return Err(flaw(format!("`{name}` is a built-in tool"), "Rename the file."));
     }
     let fits = name.len() <= 64

@@ -1,6 +1,6 @@
 //! Checks each `${…}` in a runner, and learns which values are credentials.
 
-use dispatchd_domain::Redactor;
+use dispatchd_domain::{Redactor, SecretNeed};
 use serde_json::Value;
 
 use crate::{
@@ -8,6 +8,7 @@ use crate::{
     document::Document,
     env::{credential_in_file, names_credential},
     problem::{Flaw, unknown},
+    template::secret_in,
 };
 
 pub(super) struct Substitution<'a> {
@@ -16,6 +17,7 @@ pub(super) struct Substitution<'a> {
     /// `None` if the input is broken, which has been reported.
     pub(super) input: Option<&'a Schema>,
     pub(super) redactor: Redactor,
+    pub(super) secrets: SecretNeed,
 }
 
 impl Substitution<'_> {
@@ -24,12 +26,15 @@ impl Substitution<'_> {
         let secret_place = place.rsplit('/').next().is_some_and(names_credential);
         let parsed = Template::parse_with_env(text, self.env, |name, value| {
             if secret_place || names_credential(name) {
-                self.redactor.add(value);
+                self.redactor.add_if_telling(value);
             }
         });
         let template = self.document.check(place, parsed)?;
         for path in template.variables() {
-            self.document.check(place, self.known(path));
+            match secret_in(path) {
+                Some(name) => drop(self.secrets.names.insert(name)),
+                None => drop(self.document.check(place, self.known(path))),
+            }
         }
         Some(template)
     }
@@ -38,7 +43,7 @@ impl Substitution<'_> {
     pub(super) fn setting(&mut self, place: &str, name: &str, text: &str) -> Option<Template> {
         if names_credential(name) && !text.contains("${") {
             self.document.warn(place, credential_in_file());
-            self.redactor.add(text.rsplit(' ').next().unwrap_or(text));
+            self.redactor.add_if_telling(text.rsplit(' ').next().unwrap_or(text));
         }
         self.template(place, text)
     }
@@ -66,7 +71,7 @@ impl Substitution<'_> {
             _ => Err(unknown(
                 "variable",
                 &path.join("."),
-                FIXED.into_iter().chain(["input.FIELD", "env.NAME"]),
+                FIXED.into_iter().chain(["input.FIELD", "env.NAME", "keys.NAME"]),
             )),
         }
     }

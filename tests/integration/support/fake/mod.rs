@@ -127,6 +127,13 @@ impl Fake {
             .count()
     }
 
+    /// The bearer token of the last action's request.
+    pub(crate) fn bearer(&self) -> String {
+        let record = self.record();
+        let header = &record.tool_requests.last().unwrap()["headers"]["authorization"];
+        header.as_str().unwrap().trim_start_matches("Bearer ").to_owned()
+    }
+
     pub(crate) async fn sees_runs(&self, action: &str, count: usize) {
         super::until(&format!("{action} has run {count} times"), async || {
             self.runs(action) >= count

@@ -1,6 +1,10 @@
 //! What actions call: `/tool/KIND/…`.
 
 use actix_web::{HttpRequest, HttpResponse, web};
+use base64::{
+    Engine,
+    engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD},
+};
 use serde_json::{Map, json};
 
 use super::Shared;
@@ -30,6 +34,15 @@ pub(super) async fn handle(
             HttpResponse::Ok().body("done")
         }
         "echo" => HttpResponse::Ok().json(seen),
+        "encode" => {
+            let key = seen["headers"]["x-key"].as_str().unwrap();
+            HttpResponse::Ok().json(json!({
+                "alone": STANDARD.encode(key),
+                "basic": (["", "u:", "me:", "you:"].map(|user| STANDARD.encode(format!("{user}{key}!")))),
+                "request": URL_SAFE_NO_PAD.encode(seen.to_string()),
+                "twice": json!({ "inner": seen.to_string() }).to_string(),
+            }))
+        }
         "refuse" => HttpResponse::PaymentRequired().json(seen),
         "nul" => HttpResponse::Ok().body("a\0b"),
         "escaped-nul" => HttpResponse::Ok().json("a\0b"),

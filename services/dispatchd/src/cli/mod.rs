@@ -1,5 +1,7 @@
 //! The command line's grammar and help.
 
+pub(crate) mod admin;
+
 use std::{ffi::OsString, net::SocketAddr, path::PathBuf};
 
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum, builder::PossibleValuesParser};
@@ -28,24 +30,49 @@ pub(crate) struct Cli {
 #[derive(Args)]
 #[command(next_help_heading = "Options for every command")]
 pub(crate) struct Global {
-    /// The folder that holds dispatchd.yaml
-    #[arg(short, long, global = true, value_name = "DIR", default_value = ".")]
-    pub(crate) workspace: PathBuf,
+    /// The folder that holds dispatchd.yaml [default: .]
+    #[arg(short, long, global = true, value_name = "DIR")]
+    pub(crate) workspace: Option<PathBuf>,
     /// Where SQLite's files go [default: .dispatchd in the workspace]
     #[arg(long, global = true, value_name = "DIR")]
     pub(crate) data_dir: Option<PathBuf>,
     /// Replaces the default model. Providers: anthropic, openai, gemini, ollama, openai-compatible, scripted
     #[arg(long, global = true, value_name = "PROVIDER:MODEL")]
     pub(crate) model: Option<ModelChoice>,
-    /// A server to use, in place of the workspace [env: DISPATCHD_URL]
-    #[arg(long, global = true)]
-    pub(crate) server_url: Option<String>,
-    /// The bearer token for that server [env: DISPATCHD_TOKEN]
-    #[arg(long, global = true)]
-    pub(crate) server_token: Option<String>,
+    /// Act as this email or service:NAME, not as the owner
+    #[arg(long = "as", global = true, value_name = "WHO")]
+    pub(crate) act_as: Option<String>,
+    /// Act in this organization, as the owner may
+    #[arg(long, global = true, value_name = "NAME")]
+    pub(crate) org: Option<String>,
     /// Print results as JSON
     #[arg(long, global = true)]
     pub(crate) json: bool,
+    #[command(flatten)]
+    pub(crate) server: ServerOptions,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Options for a server elsewhere")]
+pub(crate) struct ServerOptions {
+    /// Its HTTP address, for `invoke` and `action` [env: DISPATCHD_URL]
+    #[arg(long, global = true, value_name = "URL")]
+    pub(crate) server_url: Option<String>,
+    /// The address of its admin API [env: DISPATCHD_GRPC_URL]
+    #[arg(long, global = true, value_name = "URL")]
+    pub(crate) grpc_url: Option<String>,
+    /// The bearer token [env: DISPATCHD_TOKEN]
+    #[arg(long, global = true, value_name = "TOKEN")]
+    pub(crate) server_token: Option<String>,
+    /// The authority to trust for the admin API, as PEM [env: DISPATCHD_GRPC_CA]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) grpc_ca: Option<PathBuf>,
+    /// A client certificate for the admin API [env: DISPATCHD_GRPC_CERT]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) grpc_cert: Option<PathBuf>,
+    /// That certificate's key [env: DISPATCHD_GRPC_KEY]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) grpc_key: Option<PathBuf>,
 }
 
 #[derive(Subcommand)]
@@ -57,12 +84,15 @@ pub(crate) enum Command {
     /// Test the database, NATS, each model's key and each action's program
     #[command(after_help = "Each model is sent one short prompt, which its provider may bill.")]
     Doctor,
-    /// Serve A2A and actions over HTTP, and reload the workspace when it changes
+    /// Serve A2A and actions over HTTP and the admin API over gRPC, and reload the workspace when it changes
     #[command(after_help = "\
 Environment:
   DATABASE_URL           Postgres, in place of SQLite in the data folder
   NATS_URL               NATS with JetStream, in place of the bus in this process
   DISPATCHD_ADMIN_TOKEN  The owner's bearer token. With SQLite, one is made in the data folder
+  DISPATCHD_MASTER_KEY   The vault's key: 32 bytes in base64. With SQLite, one is made in the data folder
+  DISPATCHD_MASTER_KEY_PREVIOUS  The key before it, until `secrets rotate-key` has run
+  DISPATCHD_NODE_TOKEN   The one token that may resolve secrets over gRPC
   ACCESS_TOKEN(S)        Static bearer tokens, with commas between them. Each is a member of its own
   A2A_SECRET             The key of HS256 JWTs, whose `sub` is an email. Required with NATS
   DISPATCHD_PUBLIC_URL   The address that agent cards give
@@ -89,6 +119,22 @@ Examples:
 A field that shares its name with an option, such as `model`, goes in --input."
     )]
     Action(Action),
+    #[command(flatten)]
+    Admin(admin::Admin),
+    /// Bring dispatchd's tables and the apps' up to date, as `serve` does at its start
+    Migrate,
+    /// Store a server's address and a token, for later commands to use
+    #[command(after_help = "\
+Example:
+  dispatchd login https://agents.example.com:50051 < token.txt
+
+The token is read from stdin, unless --server-token or DISPATCHD_TOKEN gives it.")]
+    Login {
+        /// The address of the admin API
+        url: Option<String>,
+    },
+    /// Forget the stored server and token
+    Logout,
     /// Print the JSON Schema of a kind of workspace file, for an editor
     Schema {
         #[arg(value_parser = PossibleValuesParser::new(FileKind::ALL.map(FileKind::name)))]
@@ -117,10 +163,22 @@ pub(crate) enum Template {
 
 #[derive(Args)]
 pub(crate) struct Serve {
-    /// The address and port. Port 0 takes any free one
+    /// The HTTP address and port. Port 0 takes any free one
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8080")]
     pub(crate) listen: SocketAddr,
-    /// Treat a request with no credential as a plain member. Only on loopback
+    /// The admin API's address and port [default: 127.0.0.1:50051, or any free port if --listen takes one]
+    #[arg(long, value_name = "ADDRESS")]
+    pub(crate) grpc_listen: Option<SocketAddr>,
+    /// Serve the admin API over TLS, with this certificate chain as PEM
+    #[arg(long, value_name = "FILE", requires = "grpc_tls_key")]
+    pub(crate) grpc_tls_cert: Option<PathBuf>,
+    /// That certificate's key
+    #[arg(long, value_name = "FILE", requires = "grpc_tls_cert")]
+    pub(crate) grpc_tls_key: Option<PathBuf>,
+    /// Take only clients with a certificate from this authority. They need a token too
+    #[arg(long, value_name = "FILE", requires = "grpc_tls_cert")]
+    pub(crate) grpc_client_ca: Option<PathBuf>,
+    /// Treat an HTTP request with no credential as a plain member. Only on loopback
     #[arg(long)]
     pub(crate) allow_anonymous: bool,
 }
@@ -134,9 +192,6 @@ pub(crate) struct Invoke {
     /// Any name for a conversation. Give it again to go on with that conversation
     #[arg(long, value_name = "ID")]
     pub(crate) context_id: Option<String>,
-    /// Act as this member, not as the owner
-    #[arg(long = "as", value_name = "EMAIL")]
-    pub(crate) member: Option<String>,
 }
 
 #[derive(Args)]
@@ -147,9 +202,6 @@ pub(crate) struct Action {
     /// The input as a JSON object. --FIELD=VALUE adds to it
     #[arg(long, value_name = "JSON")]
     pub(crate) input: Option<String>,
-    /// Act as this member, not as the owner
-    #[arg(long = "as", value_name = "EMAIL")]
-    pub(crate) member: Option<String>,
     #[arg(skip)]
     pub(crate) fields: Vec<(String, String)>,
 }

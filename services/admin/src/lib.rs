@@ -1,0 +1,75 @@
+//! Each admin operation, written once. gRPC and the command line are views of it.
+//!
+//! An operation is a method of a [`Session`], which only a credential opens. It begins by asking
+//! for a permit, and the permit is the audit record without which the store changes nothing.
+
+mod apps;
+mod audit;
+mod events;
+mod groups;
+mod listing;
+mod members;
+mod nodes;
+mod orgs;
+mod reload;
+mod secrets;
+mod session;
+mod tasks;
+mod tokens;
+mod tree;
+
+use std::sync::Arc;
+
+use dispatchd_agents::Agents;
+use dispatchd_domain::{Result, Timestamp};
+use dispatchd_identity::Authenticator;
+use dispatchd_store::Store;
+use dispatchd_vault::Vault;
+
+use crate::reload::Reloader;
+pub use crate::{
+    apps::{AppView, Invocation},
+    events::{Publication, RememberedEvent},
+    groups::Group,
+    reload::{Files, WorkspaceStatus, summary},
+    secrets::{SecretRef, SecretView},
+    session::Session,
+    tokens::{IssuedToken, TokenOrder},
+    tree::{Branch, Tree},
+};
+
+/// One node's admin operations.
+pub struct Admin {
+    parts: Parts,
+    reloader: Reloader,
+    started_at: Timestamp,
+}
+
+pub struct Parts {
+    pub agents: Arc<Agents>,
+    pub store: Arc<Store>,
+    pub vault: Arc<Vault>,
+    pub authenticator: Arc<Authenticator>,
+    /// The address of the HTTP interface, as this machine reaches it.
+    pub local_url: String,
+    pub public_url: Option<String>,
+    /// The machine's name, for a server. A command that does its own work is no node.
+    pub host: Option<String>,
+}
+
+impl Admin {
+    pub async fn start(parts: Parts, files: Files) -> Arc<Self> {
+        let admin = Self { parts, reloader: Reloader::new(files), started_at: Timestamp::now() };
+        admin.publish_report().await;
+        Arc::new(admin)
+    }
+
+    /// Whether the database answers.
+    pub async fn ready(&self) -> Result<()> {
+        self.parts.agents.ready().await
+    }
+
+    pub fn request_bytes(&self) -> usize {
+        self.parts.agents.revision().workspace.limits.request_bytes
+    }
+}

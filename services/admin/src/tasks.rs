@@ -1,0 +1,62 @@
+//! Tasks across apps. An admin reaches the organization's, and anyone else their own.
+
+use dispatchd_agents::{Interest, Watch};
+use dispatchd_domain::{Code, Page, Paging, Result, Task, TaskId};
+use dispatchd_store::{Found, Grouping, TaskSearch, UsageTotal};
+
+use crate::{Session, Tree, tree::TreeReader};
+
+impl Session {
+    pub async fn task_list(&self, search: TaskSearch, paging: &Paging) -> Result<Page<Task>> {
+        let subject = self.whose(search.subject.as_deref(), "task.list").await?;
+        self.store().task_search(self.org(), &TaskSearch { subject, ..search }, paging).await
+    }
+
+    /// The whole tree that the task is in.
+    pub async fn task_tree(&self, id: &str) -> Result<Tree> {
+        let root = self.task(id).await?.task.request.root.clone();
+        let root = self.read(root.as_str()).await?;
+        TreeReader::new(self.store(), self.org()).tree(root).await
+    }
+
+    pub async fn task_watch(&self, id: &str) -> Result<Watch> {
+        self.parts().agents.follow(&self.read(id).await?.task, Interest::Everything).await
+    }
+
+    pub async fn task_cancel(&self, id: &str) -> Result<Task> {
+        self.parts().agents.cancel_found(self.task(id).await?, self.record("task.cancel", id)).await
+    }
+
+    pub async fn usage_list(
+        &self,
+        search: TaskSearch,
+        grouping: Grouping,
+        paging: &Paging,
+    ) -> Result<Page<UsageTotal>> {
+        let subject = self.whose(search.subject.as_deref(), "usage.list").await?;
+        let search = TaskSearch { subject, ..search };
+        let totals = self.store().usage_totals(self.org(), &search, grouping).await?;
+        Ok(paging.of(totals.into_iter().map(|total| (total.key.clone(), total))))
+    }
+
+    /// An admin who opens someone else's task leaves a record.
+    async fn read(&self, id: &str) -> Result<Found> {
+        let found = self.task(id).await?;
+        let request = &found.task.request;
+        if request.principal.subject != self.principal().subject {
+            let mut audit = self.record("task.read", id).with("of", &request.principal.subject);
+            audit.trail.task = Some(request.root.clone());
+            self.store().audit_append(vec![audit]).await?;
+        }
+        Ok(found)
+    }
+
+    async fn task(&self, id: &str) -> Result<Found> {
+        let id: TaskId = id.trim().parse()?;
+        let is_within_reach = |Found { task, .. }: &Found| {
+            self.is_admin() || task.request.principal.subject == self.principal().subject
+        };
+        let found = self.store().task_get(self.org(), &id).await?.filter(is_within_reach);
+        found.ok_or_else(|| Code::TaskNotFound.because(format!("There is no task {id}.")))
+    }
+}

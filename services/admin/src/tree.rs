@@ -1,0 +1,71 @@
+//! A task with all that was done for it, from the journals.
+
+use std::collections::{HashMap, HashSet};
+
+use dispatchd_domain::{ConversationId, Result, Task, TaskId, Timestamp};
+use dispatchd_store::{Found, Store};
+use dispatchd_turn::{Deed, Moment, timelines};
+
+pub struct Tree {
+    pub task: Task,
+    pub branches: Vec<Branch>,
+}
+
+/// A model call or a tool call.
+pub struct Branch {
+    pub start: Timestamp,
+    pub end: Option<Timestamp>,
+    pub deed: Deed,
+    pub child: Option<Tree>,
+}
+
+/// Reads each conversation's journal once, however many of its tasks are in the tree.
+pub(crate) struct TreeReader<'a> {
+    store: &'a Store,
+    org: &'a str,
+    read: HashSet<ConversationId>,
+    timelines: HashMap<TaskId, Vec<Moment>>,
+}
+
+impl<'a> TreeReader<'a> {
+    pub(crate) fn new(store: &'a Store, org: &'a str) -> Self {
+        Self { store, org, read: HashSet::new(), timelines: HashMap::new() }
+    }
+
+    /// It recurses no deeper than `limits.appHops`.
+    pub(crate) async fn tree(&mut self, Found { task, conversation }: Found) -> Result<Tree> {
+        if self.read.insert(conversation.clone()) {
+            let journal = self.store.journal_read(&conversation).await?;
+            self.timelines.extend(timelines(conversation, &journal));
+        }
+
+        let (mut branches, mut all_ended) = (Vec::new(), task.created_at);
+        for Moment { start, mut end, deed } in self.timelines.remove(task.id()).unwrap_or_default()
+        {
+            let mut start = start.unwrap_or(task.created_at);
+            let child = match &deed {
+                Deed::Call { child: Some(child), .. } => self.child(child).await?,
+                Deed::Call { child: None, .. } => None,
+                Deed::Model(_) => {
+                    start = start.max(all_ended);
+                    None
+                }
+            };
+            // The journal has a child's answer only once the model has replied to it.
+            if let Some(Tree { task: child, .. }) = &child {
+                end = child.outcome.as_ref().map(|_| child.updated_at);
+            }
+            all_ended = all_ended.max(end.unwrap_or(start));
+            branches.push(Branch { start, end, deed, child });
+        }
+        Ok(Tree { task, branches })
+    }
+
+    /// A call of a task that had just been canceled has no child.
+    async fn child(&mut self, id: &TaskId) -> Result<Option<Tree>> {
+        match self.store.task_get(self.org, id).await? {
+            Some(found) => Box::pin(self.tree(found)).await.map(Some),
+            None => Ok(None),
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! A client of the admin API.
+
+use std::{sync::LazyLock, time::Duration};
+
+use dispatchd_domain::{Code, Result, cause_chain};
+use dispatchd_identity::ACT_AS;
+use prost_reflect::{DescriptorPool, DynamicMessage, SerializeOptions};
+use serde_json::Value;
+use tonic::{
+    Request, Status,
+    metadata::AsciiMetadataValue,
+    service::{Interceptor, interceptor::InterceptedService},
+    transport::{Certificate, Channel, ClientTlsConfig, Identity},
+};
+
+use crate::{
+    DESCRIPTORS,
+    v1::{
+        agent_service_client::AgentServiceClient, audit_service_client::AuditServiceClient,
+        event_service_client::EventServiceClient, identity_service_client::IdentityServiceClient,
+        task_service_client::TaskServiceClient, vault_service_client::VaultServiceClient,
+    },
+};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_REPLY_BYTES: usize = 1 << 30;
+
+/// A server, and who is calling it. Certificates and keys are PEM.
+#[derive(Default)]
+pub struct Target {
+    pub url: String,
+    pub token: Option<String>,
+    pub act_as: Option<String>,
+    /// What to trust in place of the system's authorities.
+    pub ca: Option<Vec<u8>>,
+    /// A certificate and its key.
+    pub identity: Option<(Vec<u8>, Vec<u8>)>,
+}
+
+pub struct Connection {
+    channel: Channel,
+    credential: Credential,
+}
+
+#[derive(Clone)]
+pub struct Credential(Vec<(&'static str, AsciiMetadataValue)>);
+
+impl Interceptor for Credential {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        for (name, value) in &self.0 {
+            request.metadata_mut().insert(*name, value.clone());
+        }
+        Ok(request)
+    }
+}
+
+macro_rules! clients {
+    ($($service:ident: $client:ident,)*) => {$(
+        pub fn $service(&self) -> $client<InterceptedService<Channel, Credential>> {
+            $client::with_interceptor(self.channel.clone(), self.credential.clone())
+                .max_decoding_message_size(MAX_REPLY_BYTES)
+        }
+    )*};
+}
+
+impl Connection {
+    pub async fn open(target: Target) -> Result<Self> {
+        let Target { url, token, act_as, ca, identity } = target;
+        let mut credential = Credential(Vec::new());
+        for (name, value) in
+            [("authorization", token.map(|token| format!("Bearer {token}"))), (ACT_AS, act_as)]
+        {
+            let Some(value) = value else { continue };
+            let mut value = AsciiMetadataValue::try_from(value.as_bytes()).map_err(|_| {
+                Code::InvalidInput.because("A token or an email holds a control character.")
+            })?;
+            value.set_sensitive(true);
+            credential.0.push((name, value));
+        }
+
+        let unusable = |error: &(dyn std::error::Error + 'static)| {
+            Code::Misconfigured.because(format!("{url} cannot be used: {}", cause_chain(error)))
+        };
+        let mut endpoint = Channel::from_shared(url.clone()).map_err(|error| unusable(&error))?;
+        if url.starts_with("https://") {
+            let tls = match ca {
+                Some(ca) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca)),
+                None => ClientTlsConfig::new().with_native_roots(),
+            };
+            let identity = identity.map(|(certificate, key)| Identity::from_pem(certificate, key));
+            let tls =
+                identity.into_iter().fold(tls.timeout(CONNECT_TIMEOUT), ClientTlsConfig::identity);
+            endpoint = endpoint.tls_config(tls).map_err(|error| unusable(&error))?;
+        } else if ca.is_some() || identity.is_some() {
+            let cause = format!(
+                "A certificate is given, but {url} would be used without TLS. Write https://."
+            );
+            return Err(Code::InvalidInput.because(cause));
+        }
+        let channel =
+            endpoint.connect_timeout(CONNECT_TIMEOUT).connect().await.map_err(|error| {
+                Code::Unreachable.because(format!("{url} did not answer: {}", cause_chain(&error)))
+            })?;
+        Ok(Self { channel, credential })
+    }
+
+    clients! {
+        agents: AgentServiceClient,
+        audit: AuditServiceClient,
+        events: EventServiceClient,
+        identity: IdentityServiceClient,
+        tasks: TaskServiceClient,
+        vault: VaultServiceClient,
+    }
+}
+
+/// A message in proto3's JSON, with every field present and with numbers as numbers.
+pub fn to_json<M: prost::Name>(message: &M) -> Result<Value> {
+    static POOL: LazyLock<Option<DescriptorPool>> =
+        LazyLock::new(|| DescriptorPool::decode(DESCRIPTORS).ok());
+    let options =
+        SerializeOptions::new().skip_default_fields(false).stringify_64_bit_integers(false);
+    let convert = || {
+        let descriptor = POOL.as_ref()?.get_message_by_name(&M::full_name())?;
+        let dynamic =
+            DynamicMessage::decode(descriptor, message.encode_to_vec().as_slice()).ok()?;
+        dynamic.serialize_with_options(serde_json::value::Serializer, &options).ok()
+    };
+    convert()
+        .ok_or_else(|| Code::Internal.because(format!("A {} cannot be written as JSON.", M::NAME)))
+}

@@ -1,0 +1,381 @@
+//! The grammar of the commands that use the admin API.
+
+use std::time::{Duration, SystemTime};
+
+use clap::{Args, Subcommand, ValueEnum};
+use dispatchd_domain::{Code, Result, Role};
+use prost_types::Timestamp;
+
+#[derive(Subcommand)]
+pub(crate) enum Admin {
+    /// Store secrets for ${keys.NAME}, and grant them to apps
+    #[command(after_help = "\
+Examples:
+  dispatchd secrets set PAYMENTS --origin https://pay.example.com < key.txt
+  dispatchd secrets grant PAYMENTS billing
+
+No command prints a secret's value.")]
+    Secrets(Noun<Unfiltered, Secrets>),
+    /// Make and revoke bearer tokens
+    #[command(after_help = "\
+Examples:
+  dispatchd tokens create --user ana@example.com --expires 90d
+  dispatchd tokens create --user service:digest --scope publish")]
+    Tokens(Noun<TokenFilter, Tokens>),
+    /// Add, change and disable people and service accounts
+    #[command(after_help = "\
+Examples:
+  dispatchd users add ana@example.com --role admin
+  dispatchd users add service:digest
+  dispatchd users disable ben@example.com")]
+    Users(Noun<Unfiltered, Users>),
+    /// Put members in the groups that `allow` lists name
+    #[command(after_help = "Example:\n  dispatchd groups add finance ben@example.com")]
+    Groups(Noun<Unfiltered, Groups>),
+    /// List and make organizations
+    #[command(after_help = "\
+Examples:
+  dispatchd orgs create acme
+  dispatchd --org acme users add ana@acme.example --role owner")]
+    Orgs(Noun<Unfiltered, Orgs>),
+    /// List, draw, watch and cancel tasks
+    #[command(after_help = "\
+Examples:
+  dispatchd tasks --state failed --since 1d
+  dispatchd tasks show ID")]
+    Tasks(Noun<TaskFilter, Tasks>),
+    /// Publish an event to an app, and see which have come twice
+    #[command(after_help = "\
+Examples:
+  dispatchd events publish billing \"A payment failed\" --source stripe --id evt_1 --data '{\"order\": 1042}'
+  dispatchd events --duplicated")]
+    Events(Noun<EventFilter, Events>),
+    /// Read who did what, through which agents
+    #[command(after_help = "\
+Examples:
+  dispatchd audit --operation secret.use --since 2h
+  dispatchd audit export --since 2026-03-01 --until 2026-04-01 > march.jsonl")]
+    Audit(Audit),
+    /// Add up tokens and dollars
+    #[command(after_help = "Example:\n  dispatchd usage --by user --since 30d")]
+    Usage(Usage),
+    /// Show the running servers, the workspace's revision and the last reload's error
+    Status,
+}
+
+/// A noun alone lists, and takes the filters of its `list`.
+#[derive(Args)]
+pub(crate) struct Noun<F: Args, V: Subcommand> {
+    #[command(flatten)]
+    filter: F,
+    #[command(subcommand)]
+    verb: Option<V>,
+}
+
+impl<F: Args + Default + PartialEq, V: Subcommand> Noun<F, V> {
+    pub(crate) fn verb(self, list: fn(F) -> V) -> Result<V> {
+        match self.verb {
+            None => Ok(list(self.filter)),
+            Some(verb) if self.filter == F::default() => Ok(verb),
+            Some(_) => Err(Code::InvalidInput.because("Put the options after the subcommand.")),
+        }
+    }
+}
+
+#[derive(Args, Default, PartialEq)]
+pub(crate) struct Unfiltered {}
+
+#[derive(Subcommand)]
+pub(crate) enum Secrets {
+    /// List them, with their origins and grants
+    List(Unfiltered),
+    /// Store a value from stdin, or replace one and keep its grants
+    Set {
+        #[command(flatten)]
+        secret: Secret,
+        /// An origin that it may be sent to. Give it once for each [default: as before, or any that the files name]
+        #[arg(long = "origin", value_name = "URL")]
+        origins: Vec<String>,
+    },
+    /// Let an app's actions use one
+    Grant(Grant),
+    /// Take a grant back, from the next call on
+    Revoke(Grant),
+    /// Delete one, with its grants
+    Delete(Secret),
+    /// List those that agents have asked for
+    Requests,
+    /// Close an agent's request, and grant nothing
+    Deny { name: String, app: String },
+    /// Move the vault to a new key while it is in use
+    RotateKey,
+}
+
+#[derive(Args)]
+pub(crate) struct Secret {
+    /// The NAME in ${keys.NAME}
+    pub(crate) name: String,
+    /// The person to whom it belongs [default: the workspace]
+    #[arg(long, value_name = "EMAIL")]
+    pub(crate) user: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct Grant {
+    #[command(flatten)]
+    pub(crate) secret: Secret,
+    pub(crate) app: String,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Tokens {
+    /// List them, the newest first
+    List(TokenFilter),
+    /// Make one, and print it this once
+    Create {
+        /// An email or service:NAME
+        #[arg(long, value_name = "WHO")]
+        user: String,
+        /// What it may do besides using apps
+        #[arg(long = "scope", value_name = "SCOPE", value_delimiter = ',', ignore_case = true)]
+        #[arg(value_parser = dispatchd_domain::Scope::ALL.map(dispatchd_domain::Scope::as_str))]
+        scopes: Vec<String>,
+        /// How long it lasts, such as 90d [default: until it is revoked]
+        #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+        expires: Option<Duration>,
+        /// What it is for
+        #[arg(long, value_name = "TEXT")]
+        description: Option<String>,
+    },
+    /// End one at once
+    Revoke {
+        /// Its id, or the token itself
+        id: String,
+    },
+}
+
+#[derive(Args, Default, PartialEq)]
+pub(crate) struct TokenFilter {
+    /// Only those of this email or service:NAME
+    #[arg(long, value_name = "WHO")]
+    pub(crate) user: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Users {
+    /// List people and service accounts
+    List(Unfiltered),
+    /// Add a person, whatever auth.domains says, or a service account
+    Add {
+        /// An email or service:NAME
+        who: String,
+        /// member, admin or owner
+        #[arg(long, default_value = "member")]
+        role: Role,
+    },
+    /// Change someone's role
+    Role {
+        who: String,
+        /// member, admin or owner
+        role: Role,
+    },
+    /// Refuse all their credentials, and cancel their tasks that have not ended
+    Disable { who: String },
+    /// Let them in again
+    Enable { who: String },
+    /// Remove a service account, with its tokens
+    Delete {
+        #[arg(value_name = "service:NAME")]
+        who: String,
+    },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Groups {
+    /// List them, with their members
+    List(Unfiltered),
+    /// Put an email or service:NAME in one
+    Add { group: String, who: String },
+    /// Take someone out of one
+    Remove { group: String, who: String },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Orgs {
+    /// List them
+    List(Unfiltered),
+    /// Make one, with no members
+    Create { name: String },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Tasks {
+    /// List them, the newest first
+    List(TaskFilter),
+    /// Draw a task's whole tree, with each call, its time and its cost
+    Show { id: String },
+    /// Follow one to its end
+    Watch { id: String },
+    /// Cancel one, and all that it has delegated
+    Cancel { id: String },
+}
+
+#[derive(Args, Default, PartialEq)]
+pub(crate) struct TaskFilter {
+    /// Only those that this email or service:NAME asked for
+    #[arg(long, value_name = "WHO")]
+    pub(crate) user: Option<String>,
+    /// Only this app's, delegated ones included
+    #[arg(long)]
+    pub(crate) app: Option<String>,
+    /// Only those in this state
+    #[arg(long, ignore_case = true)]
+    pub(crate) state: Option<State>,
+    #[command(flatten)]
+    pub(crate) period: Period,
+    #[command(flatten)]
+    pub(crate) limit: Limit,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum State {
+    Working,
+    Completed,
+    Failed,
+    #[value(alias = "cancelled")]
+    Canceled,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Events {
+    /// List those that are remembered, the newest first
+    List(EventFilter),
+    /// Show one, with its count of duplicates
+    Show { source: String, id: String },
+    /// Make a task of one, unless its source and id have been seen
+    Publish(Publish),
+}
+
+#[derive(Args, Default, PartialEq)]
+pub(crate) struct EventFilter {
+    /// Only those from this source
+    #[arg(long)]
+    pub(crate) source: Option<String>,
+    /// Only those that have had a duplicate
+    #[arg(long)]
+    pub(crate) duplicated: bool,
+    #[command(flatten)]
+    pub(crate) limit: Limit,
+}
+
+#[derive(Args)]
+pub(crate) struct Publish {
+    /// The app that gets it
+    pub(crate) app: String,
+    /// What the agent is told
+    #[arg(required_unless_present = "data")]
+    pub(crate) text: Option<String>,
+    /// Any name for where it came from
+    #[arg(long)]
+    pub(crate) source: String,
+    /// Its id at that source
+    #[arg(long)]
+    pub(crate) id: String,
+    /// Its data, or - to read that from stdin
+    #[arg(long, value_name = "JSON")]
+    pub(crate) data: Option<String>,
+    /// Any name for a conversation. Events that share one are handled in order
+    #[arg(long, value_name = "ID")]
+    pub(crate) context_id: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct Audit {
+    #[command(subcommand)]
+    pub(crate) verb: Option<AuditVerb>,
+    /// Only what this email or service:NAME asked for
+    #[arg(long, global = true, value_name = "WHO")]
+    pub(crate) user: Option<String>,
+    /// Only this operation, such as action.call or secret.use
+    #[arg(long, global = true)]
+    pub(crate) operation: Option<String>,
+    /// Only what was done to this, such as billing/refund or a secret's name
+    #[arg(long, global = true)]
+    pub(crate) target: Option<String>,
+    /// Only what happened in the tree of this root task
+    #[arg(long, global = true, value_name = "ID")]
+    pub(crate) task: Option<String>,
+    /// Only what failed or was refused
+    #[arg(long, global = true)]
+    pub(crate) failed: bool,
+    #[command(flatten)]
+    pub(crate) period: Period,
+    #[command(flatten)]
+    pub(crate) limit: Limit,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum AuditVerb {
+    /// List records, the newest first
+    List,
+    /// Print every record that matches as a line of JSON, the oldest first
+    Export,
+}
+
+#[derive(Args)]
+pub(crate) struct Usage {
+    /// What to add up by
+    #[arg(long, value_enum, default_value_t = Grouping::App, ignore_case = true)]
+    pub(crate) by: Grouping,
+    /// Only what this email or service:NAME asked for
+    #[arg(long, value_name = "WHO")]
+    pub(crate) user: Option<String>,
+    /// Only this app's model calls
+    #[arg(long)]
+    pub(crate) app: Option<String>,
+    #[command(flatten)]
+    pub(crate) period: Period,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Grouping {
+    App,
+    User,
+    Day,
+}
+
+#[derive(Args, Default, PartialEq)]
+pub(crate) struct Period {
+    /// From this time on: 2h for two hours ago, 2026-03-06, or 2026-03-06T09:30:00+01:00. The default zone is UTC
+    #[arg(long, global = true, value_name = "TIME", value_parser = moment)]
+    pub(crate) since: Option<Timestamp>,
+    /// Only before this time
+    #[arg(long, global = true, value_name = "TIME", value_parser = moment)]
+    pub(crate) until: Option<Timestamp>,
+}
+
+#[derive(Args, Default, PartialEq)]
+pub(crate) struct Limit {
+    /// The most to list [default: 50]
+    #[arg(long, global = true, value_name = "N")]
+    limit: Option<std::num::NonZeroUsize>,
+}
+
+impl Limit {
+    pub(crate) fn given(&self) -> Option<usize> {
+        self.limit.map(Into::into)
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.given().unwrap_or(50)
+    }
+}
+
+fn moment(text: &str) -> Result<Timestamp, &'static str> {
+    let text = text.trim();
+    let ago = || SystemTime::now().checked_sub(humantime::parse_duration(text).ok()?);
+    let written = text.is_ascii().then(|| text.to_uppercase().parse().ok()).flatten();
+    written
+        .or_else(|| ago().map(Timestamp::from))
+        .ok_or("write a span such as 2h, a date as 2026-03-06, or a time as 2026-03-06T09:30:00Z")
+}

@@ -1,0 +1,166 @@
+//! `users`, `groups` and `orgs`.
+
+use dispatchd_control::v1;
+use dispatchd_domain::{Code, Result, SERVICE_PREFIX};
+
+use super::{
+    Api, EVERY, got,
+    table::{Row, time},
+};
+use crate::cli::admin::{Groups, Orgs, Users};
+
+pub(super) async fn users(api: &Api<'_>, verb: Users) -> Result<()> {
+    let (mut identity, organization) = (api.grpc.identity(), api.org());
+    let update = |subject, role: v1::Role, disabled| v1::UpdateMemberRequest {
+        organization: api.org(),
+        subject,
+        role: role.into(),
+        disabled,
+    };
+    let member = match verb {
+        Users::List(_) => return list_users(api).await,
+        Users::Add { who, role } => {
+            let role = v1::Role::from(role).into();
+            match who.strip_prefix(SERVICE_PREFIX).map(str::to_owned) {
+                Some(name) => {
+                    identity
+                        .create_service_account(v1::CreateServiceAccountRequest {
+                            organization,
+                            name,
+                            role,
+                        })
+                        .await
+                }
+                None => {
+                    identity
+                        .create_member(v1::CreateMemberRequest { organization, email: who, role })
+                        .await
+                }
+            }
+        }
+        Users::Role { who, role } => identity.update_member(update(who, role.into(), None)).await,
+        Users::Disable { who } => {
+            identity.update_member(update(who, v1::Role::Unspecified, Some(true))).await
+        }
+        Users::Enable { who } => {
+            identity.update_member(update(who, v1::Role::Unspecified, Some(false))).await
+        }
+        Users::Delete { who } => {
+            let name = who.strip_prefix(SERVICE_PREFIX).map(str::to_owned).ok_or_else(|| {
+                Code::InvalidInput.because("Only service:NAME can be deleted. For a person, use `dispatchd users disable`.")
+            })?;
+            got(identity
+                .delete_service_account(v1::DeleteServiceAccountRequest { organization, name })
+                .await)?;
+            return api.done(format_args!("{who} is deleted."));
+        }
+    };
+    describe(api, &got(member)?)
+}
+
+async fn list_users(api: &Api<'_>) -> Result<()> {
+    api.list(EVERY, async |page_size, page_token| {
+        let list = v1::ListMembersRequest { organization: api.org(), page_size, page_token };
+        got(api.grpc.identity().list_members(list).await)
+            .map(|page| (page.members, page.next_page_token))
+    })
+    .await
+}
+
+pub(super) async fn groups(api: &Api<'_>, verb: Groups) -> Result<()> {
+    let (mut identity, organization) = (api.grpc.identity(), api.org());
+    let member = match verb {
+        Groups::List(_) => {
+            let page = async |page_size, page_token| {
+                let list = v1::ListGroupsRequest { organization: api.org(), page_size, page_token };
+                got(api.grpc.identity().list_groups(list).await)
+                    .map(|page| (page.groups, page.next_page_token))
+            };
+            return api.list(EVERY, page).await;
+        }
+        Groups::Add { group, who } => {
+            identity
+                .add_group_member(v1::AddGroupMemberRequest { organization, group, subject: who })
+                .await
+        }
+        Groups::Remove { group, who } => {
+            identity
+                .remove_group_member(v1::RemoveGroupMemberRequest {
+                    organization,
+                    group,
+                    subject: who,
+                })
+                .await
+        }
+    };
+    describe(api, &got(member)?)
+}
+
+pub(super) async fn orgs(api: &Api<'_>, verb: Orgs) -> Result<()> {
+    match verb {
+        Orgs::List(_) => {
+            api.list(EVERY, async |page_size, page_token| {
+                let list = v1::ListOrganizationsRequest { page_size, page_token };
+                let page = got(api.grpc.identity().list_organizations(list).await)?;
+                Ok((page.organizations, page.next_page_token))
+            })
+            .await
+        }
+        Orgs::Create { name } => {
+            let org = got(api
+                .grpc
+                .identity()
+                .create_organization(v1::CreateOrganizationRequest { name })
+                .await)?;
+            api.tell(&org, format_args!("The organization {} is made.", org.name))
+        }
+    }
+}
+
+fn describe(api: &Api<'_>, member: &v1::Member) -> Result<()> {
+    let groups =
+        if member.groups.is_empty() { "no group".to_owned() } else { member.groups.join(", ") };
+    let (subject, state, role) = (&member.subject, state(member), role(member));
+    api.tell(member, format_args!("{subject} is {state}, has the role {role}, and is in {groups}."))
+}
+
+fn role(member: &v1::Member) -> String {
+    member.role().as_str_name().to_lowercase()
+}
+
+fn state(member: &v1::Member) -> &'static str {
+    if member.disabled { "disabled" } else { "active" }
+}
+
+impl Row for v1::Member {
+    const PLURAL: &str = "members";
+    const HEAD: &[&str] = &["USER", "ROLE", "STATE", "GROUPS", "JOINED"];
+
+    fn cells(&self) -> Vec<String> {
+        vec![
+            self.subject.clone(),
+            role(self),
+            state(self).to_owned(),
+            self.groups.join(","),
+            time(self.join_time),
+        ]
+    }
+}
+
+impl Row for v1::Group {
+    const PLURAL: &str = "groups";
+    const HEAD: &[&str] = &["GROUP", "MEMBERS"];
+
+    fn cells(&self) -> Vec<String> {
+        vec![self.name.clone(), self.members.join(",")]
+    }
+}
+
+impl Row for v1::Organization {
+    const PLURAL: &str = "organizations";
+    const HEAD: &[&str] = &["ORGANIZATION", "CREATED"];
+
+    fn cells(&self) -> Vec<String> {
+        vec![self.name.clone(), time(self.create_time)]
+    }
+}

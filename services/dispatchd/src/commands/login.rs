@@ -1,0 +1,52 @@
+use dispatchd_control::{error_of, to_json, v1};
+use dispatchd_domain::{Code, Result};
+use dispatchd_store::private_file;
+use serde_json::json;
+
+use crate::{
+    input,
+    login::Remote,
+    output,
+    server::{Place, Server},
+    settings::{Settings, base_url},
+};
+
+/// Nothing is stored unless the server accepts the token.
+pub(super) async fn login(settings: &Settings, grpc_url: Option<String>) -> Result<()> {
+    let (file, given) = (settings.require_login_file()?, settings.given.clone());
+    let grpc_url = grpc_url.or(given.grpc_url.clone()).ok_or_else(|| {
+        Code::InvalidInput.because(
+            "Name the admin API, as in `dispatchd login https://agents.example.com:50051`.",
+        )
+    })?;
+    let grpc_url = base_url("The admin API's URL", &grpc_url)?;
+    let token = match &given.token {
+        Some(token) => token.clone(),
+        None => input::secret("Token")?.expose().trim().to_owned(),
+    };
+    let remote = Remote { grpc_url: Some(grpc_url.clone()), token: Some(token), ..given };
+    let server = Server { remote, place: Place::Elsewhere };
+    let caller = server.admin(None).await?.identity().get_caller(v1::GetCallerRequest {}).await;
+    let caller = caller.map_err(error_of)?.into_inner();
+
+    let mut remote = server.remote;
+    remote.url = remote.url.or(Some(caller.public_url.clone()).filter(|url| !url.is_empty()));
+    remote.save(&file)?;
+    if settings.json {
+        return output::json(&to_json(&caller)?);
+    }
+    output::result(format_args!(
+        "Logged in to {grpc_url} as {} of {}. Commands now use that server, unless you give -w.",
+        caller.member.unwrap_or_default().subject,
+        caller.organization
+    ))
+}
+
+pub(super) fn logout(settings: &Settings) -> Result<()> {
+    let removed = private_file::remove(&settings.require_login_file()?)?;
+    match (settings.json, removed) {
+        (true, _) => output::json(&json!({ "loggedOut": removed })),
+        (false, true) => output::result("Logged out. The token works until it is revoked."),
+        (false, false) => output::result("No login is stored."),
+    }
+}

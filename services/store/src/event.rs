@@ -1,0 +1,196 @@
+//! The one record by which a duplicate is known, whatever its source.
+
+use dispatchd_domain::{
+    AppName, EventSource, Page, Paging, Part, Request, Result, TaskId, Timestamp,
+};
+use sha2::{Digest, Sha256};
+use sqlx::{Row, any::AnyRow};
+
+use crate::{
+    Store,
+    engine::Tx,
+    json::{Columns, encode},
+    sql::{Order, Sql},
+};
+
+/// The most that one write deletes, so that others never wait long behind it.
+const FORGET_AT_ONCE: u64 = 1000;
+
+const SELECT: &str =
+    "SELECT source, id, app, task_id, duplicates, mismatches, created_at, updated_at
+                      FROM event WHERE org = $1 AND task_id >= $2";
+
+#[derive(Debug)]
+pub struct EventRecord {
+    pub source: String,
+    pub id: String,
+    pub app: AppName,
+    pub task: TaskId,
+    pub duplicates: i64,
+    /// The duplicates that differed from the first copy.
+    pub mismatches: i64,
+    pub created_at: Timestamp,
+    pub updated_at: Timestamp,
+}
+
+#[derive(Debug, Default)]
+pub struct EventFilter {
+    pub source: Option<String>,
+    pub duplicated: bool,
+}
+
+/// Which copy of its event a request was.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sighting {
+    First,
+    Duplicate,
+    /// A duplicate by its id, with another body or app than the first.
+    Mismatch,
+}
+
+/// What a request is known by.
+pub(crate) struct Fingerprint {
+    source: EventSource,
+    digest: String,
+    /// An event from before this time is forgotten, even if its row is still there.
+    since: Timestamp,
+}
+
+impl Fingerprint {
+    pub(crate) fn of(
+        request: &Request,
+        source: EventSource,
+        since: Timestamp,
+    ) -> sqlx::Result<Self> {
+        let mut digest = Sha256::new_with_prefix(encode(&request.app)?);
+        for part in &request.parts {
+            // A sender that encodes its data again may order the keys differently.
+            digest.update(match part {
+                Part::Data(data) => {
+                    let mut sorted = data.clone();
+                    sorted.sort_all_objects();
+                    encode(&Part::Data(sorted))?
+                }
+                Part::Text(_) | Part::Image { .. } => encode(part)?,
+            });
+        }
+        Ok(Self { source, digest: hex::encode(&digest.finalize()[..16]), since })
+    }
+}
+
+impl Store {
+    /// `since` is the time of the oldest event that is still remembered.
+    pub async fn event_get(
+        &self,
+        org: &str,
+        source: &str,
+        id: &str,
+        since: Timestamp,
+    ) -> Result<Option<EventRecord>> {
+        let sql = remembered(org, since).and("source =", Some(source)).and("id =", Some(id));
+        self.row(sql, event).await
+    }
+
+    pub async fn event_list(
+        &self,
+        org: &str,
+        filter: &EventFilter,
+        since: Timestamp,
+        paging: &Paging,
+    ) -> Result<Page<EventRecord>> {
+        let sql = remembered(org, since)
+            .then(if filter.duplicated { "AND duplicates > 0" } else { "AND created_at > 0" })
+            .and("source =", filter.source.as_deref());
+        self.page(sql, Order::Falling(&["task_id"]), paging, event).await
+    }
+
+    /// Deletes the events from before `since`.
+    pub async fn events_forget(&self, since: Timestamp) -> Result<()> {
+        let expired = "SELECT event.org, source, id FROM org CROSS JOIN event
+                       WHERE event.org = name AND task_id < $1 AND event.created_at > 0";
+        let bound = |text: String| Sql::new(text).bind(since.first_id().as_str());
+        while self.row(bound(format!("{expired} LIMIT 1")), |_| Ok(())).await?.is_some() {
+            // The outer condition spares a row that a new first copy has taken over meanwhile.
+            let delete = format!(
+                "DELETE FROM event WHERE task_id < $1 AND (org, source, id) IN ({expired} LIMIT {FORGET_AT_ONCE})"
+            );
+            self.change_each(vec![bound(delete)]).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Tx<'_> {
+    /// Records the request as its event's first copy, or counts it and gives the first one's task.
+    /// The insert waits for a rival's, so of copies that arrive together exactly one is first.
+    pub(crate) async fn event_see(
+        &mut self,
+        request: &Request,
+        print: &Fingerprint,
+    ) -> sqlx::Result<Option<(TaskId, Sighting)>> {
+        let keyed = |sql: &'static str| {
+            sqlx::query(sql)
+                .bind(&request.principal.org)
+                .bind(print.source.as_str())
+                .bind(request.message.as_str())
+                .bind(&print.digest)
+                .bind(Timestamp::now().0)
+        };
+        let first = keyed(
+            "INSERT INTO event (org, source, id, digest, created_at, updated_at, app, task_id)
+             VALUES ($1, $2, $3, $4, $5, $5, $6, $7)
+             ON CONFLICT (org, source, id) DO UPDATE
+             SET digest = $4, created_at = $5, updated_at = $5, app = $6, task_id = $7, duplicates = 0, mismatches = 0
+             WHERE event.task_id < $8",
+        );
+        let first = first
+            .bind(request.app.as_str())
+            .bind(request.task.as_str())
+            .bind(print.since.first_id());
+        if first.execute(&mut *self.sql).await?.rows_affected() == 1 {
+            return Ok(None);
+        }
+
+        let count = keyed(
+            "UPDATE event
+             SET duplicates = duplicates + 1, mismatches = mismatches + CASE WHEN digest = $4 THEN 0 ELSE 1 END,
+                 updated_at = $5
+             WHERE org = $1 AND source = $2 AND id = $3 RETURNING task_id, digest",
+        );
+        let row = count.fetch_one(&mut *self.sql).await?;
+        let same = row.try_get::<String, _>("digest")? == print.digest;
+        Ok(Some((row.id("task_id")?, if same { Sighting::Duplicate } else { Sighting::Mismatch })))
+    }
+
+    /// For a first copy that was refused, so that it can be sent again.
+    pub(crate) async fn event_unsee(
+        &mut self,
+        request: &Request,
+        print: &Fingerprint,
+    ) -> sqlx::Result<()> {
+        sqlx::query("DELETE FROM event WHERE org = $1 AND source = $2 AND id = $3")
+            .bind(&request.principal.org)
+            .bind(print.source.as_str())
+            .bind(request.message.as_str())
+            .execute(&mut *self.sql)
+            .await
+            .map(drop)
+    }
+}
+
+fn remembered(org: &str, since: Timestamp) -> Sql {
+    Sql::new(SELECT).bind(org).bind(since.first_id().as_str())
+}
+
+fn event(row: AnyRow) -> sqlx::Result<EventRecord> {
+    Ok(EventRecord {
+        source: row.try_get("source")?,
+        id: row.try_get("id")?,
+        app: row.id("app")?,
+        task: row.id("task_id")?,
+        duplicates: row.try_get("duplicates")?,
+        mismatches: row.try_get("mismatches")?,
+        created_at: Timestamp(row.try_get("created_at")?),
+        updated_at: Timestamp(row.try_get("updated_at")?),
+    })
+}

@@ -1,0 +1,116 @@
+//! An organization's tasks as an operator looks at them: across people and apps.
+
+use dispatchd_domain::{
+    ConversationId, Entry, Page, Paging, Period, Result, Task, TaskState, Timestamp, Usage,
+};
+use sqlx::{Row, any::AnyRow};
+
+use crate::{
+    Store,
+    json::Columns,
+    sql::{Order, Sql},
+    task::{SELECT, SIZE, fitting, found},
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct TaskSearch {
+    pub subject: Option<String>,
+    pub app: Option<String>,
+    pub state: Option<TaskState>,
+    pub period: Period,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Grouping {
+    App,
+    Subject,
+    /// The day in UTC, as 2026-03-06.
+    Day,
+}
+
+#[derive(Debug)]
+pub struct UsageTotal {
+    pub key: String,
+    pub tasks: i64,
+    pub usage: Usage,
+}
+
+impl TaskSearch {
+    fn sql(&self, select: &str, org: &str) -> Sql {
+        // The state is spelt out, or the index that leaves out completed tasks could not be chosen.
+        let state = match self.state {
+            None => String::new(),
+            Some(TaskState::Completed) => "AND state = 'completed'".to_owned(),
+            Some(state) => format!("AND state = '{}' AND state <> 'completed'", state.as_str()),
+        };
+        Sql::new(format!("{select} WHERE org = $1 {state}"))
+            .bind(org)
+            .and("subject =", self.subject.as_deref())
+            .and("app =", self.app.as_deref())
+            .within(self.period)
+    }
+}
+
+impl Store {
+    /// The newest first. Unless it names an app, it finds only the roots of trees.
+    pub async fn task_search(
+        &self,
+        org: &str,
+        search: &TaskSearch,
+        paging: &Paging,
+    ) -> Result<Page<Task>> {
+        let sql =
+            |select| search.sql(select, org).and_if(search.app.is_none(), "parent_id IS NULL");
+        let order = Order::Falling(&["id"]);
+        let sizes = self.page(sql(SIZE), order, paging, |row| row.try_get("size")).await?;
+        let size = fitting(&sizes.items).and_then(|size| size.try_into().ok());
+        let paging = Paging { size: size.unwrap_or(paging.size), ..paging.clone() };
+        self.page(sql(SELECT), order, &paging, |row| Ok(found(row)?.task)).await
+    }
+
+    /// Each task counts with its own model calls, so nothing is counted twice.
+    pub async fn usage_totals(
+        &self,
+        org: &str,
+        search: &TaskSearch,
+        grouping: Grouping,
+    ) -> Result<Vec<UsageTotal>> {
+        let key = match (grouping, self.database.is_postgres()) {
+            (Grouping::App, _) => "app",
+            (Grouping::Subject, _) => "subject",
+            (Grouping::Day, false) => "date(created_at / 1000, 'unixepoch')",
+            (Grouping::Day, true) => {
+                "to_char(to_timestamp(created_at / 1000) AT TIME ZONE 'UTC', 'YYYY-MM-DD')"
+            }
+        };
+        let select = format!(
+            "SELECT {key}, count(*), CAST(SUM(input_tokens) AS BIGINT), CAST(SUM(output_tokens) AS BIGINT),
+                    CAST(SUM(cache_read_tokens) AS BIGINT), CAST(SUM(cache_write_tokens) AS BIGINT), SUM(usd)
+             FROM task"
+        );
+        let read = |row: AnyRow| {
+            let tokens = |column| row.try_get::<i64, usize>(column).map(i64::unsigned_abs);
+            let usage = Usage {
+                input: tokens(2)?,
+                output: tokens(3)?,
+                cache_read: tokens(4)?,
+                cache_write: tokens(5)?,
+                usd: row.try_get(6)?,
+            };
+            Ok(UsageTotal { key: row.try_get(0)?, tasks: row.try_get(1)?, usage })
+        };
+        self.rows(search.sql(&select, org).then("GROUP BY 1"), read).await
+    }
+
+    /// Every entry, with the time at which it was stored.
+    pub async fn journal_read(
+        &self,
+        conversation: &ConversationId,
+    ) -> Result<Vec<(Timestamp, Entry)>> {
+        let sql = Sql::new(
+            "SELECT created_at, entry FROM journal WHERE conversation_id = $1 ORDER BY position",
+        );
+        let read = |row: AnyRow| Ok((Timestamp(row.try_get("created_at")?), row.json("entry")?));
+        self.rows(sql.bind(conversation.as_str()), read).await
+    }
+}

@@ -1,0 +1,73 @@
+//! What was done for each task of a conversation, and when, for people to read.
+
+use std::collections::HashMap;
+
+use dispatchd_domain::{CallResult, ConversationId, Entry, TaskId, Timestamp, ToolCall, Usage};
+
+use crate::Turn;
+
+#[derive(Debug, PartialEq)]
+pub struct Moment {
+    /// The journal does not say when a model call began. This is when the task could first have
+    /// made it, or `None` if that was as soon as the task was accepted.
+    pub start: Option<Timestamp>,
+    /// `None` for a call that has no result yet.
+    pub end: Option<Timestamp>,
+    pub deed: Deed,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Deed {
+    Model(Usage),
+    Call { call: ToolCall, child: Option<TaskId>, result: Option<CallResult> },
+}
+
+/// Each task's moments, from a whole journal with the time at which each entry was stored.
+pub fn timelines(
+    conversation: ConversationId,
+    journal: &[(Timestamp, Entry)],
+) -> HashMap<TaskId, Vec<Moment>> {
+    let mut turn = Turn::replay(conversation, &[]);
+    let mut timelines = HashMap::<_, Vec<_>>::new();
+    let (mut free_since, mut first_call) = (None, 0);
+    for (at, entry) in journal {
+        let working = turn.request().map(|request| request.task.clone());
+        turn.apply(entry);
+        let Some(task) = working else { continue };
+        let moments = timelines.entry(task).or_default();
+        match entry {
+            Entry::Replied(reply) => {
+                let deed = Deed::Model(reply.usage);
+                moments.push(Moment { start: free_since, end: Some(*at), deed });
+                first_call = moments.len();
+                moments.extend(reply.calls.iter().map(|call| Moment {
+                    start: Some(*at),
+                    end: None,
+                    deed: Deed::Call { call: call.clone(), child: None, result: None },
+                }));
+                free_since = Some(*at);
+            }
+            Entry::CallDelegated { index, request } => {
+                if let Some(Moment { deed: Deed::Call { child, .. }, .. }) =
+                    moments.get_mut(first_call + index)
+                {
+                    *child = Some(request.task.clone());
+                }
+            }
+            Entry::CallEnded { index, result } | Entry::CallAnswered { index, result, .. } => {
+                if let Some(Moment { end, deed: Deed::Call { result: slot, .. }, .. }) =
+                    moments.get_mut(first_call + index)
+                {
+                    (*end, *slot) = (Some(*at), Some(result.clone()));
+                }
+                // An answer is stored with the reply that follows it, so its time says nothing.
+                if matches!(entry, Entry::CallEnded { .. }) {
+                    free_since = Some(*at);
+                }
+            }
+            Entry::Ended { .. } if turn.request().is_none() => free_since = None,
+            Entry::Asked(_) | Entry::CallStarted { .. } | Entry::Ended { .. } => {}
+        }
+    }
+    timelines
+}

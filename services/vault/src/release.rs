@@ -1,0 +1,214 @@
+//! Giving values out, at the moment of use.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
+
+use dispatchd_domain::{
+    AppName, Audit, Code, DEFAULT_ORG, Error, Origin, Principal, Result, SecretName, SecretNeed,
+    SecretValue, Trail,
+};
+use dispatchd_store::{SecretId, SecretRecord};
+use dispatchd_workspace::{DeclaredKey, KeySource, Workspace};
+use tokio::io::AsyncReadExt;
+
+use crate::Vault;
+
+#[derive(Clone, Copy)]
+pub enum Purpose<'a> {
+    /// It takes the asker's own secret if that is granted to the app, and otherwise their organization's.
+    Action { app: &'a AppName, action: &'a str },
+    /// The service's own use. It takes the workspace's secret, and needs no grant.
+    Model,
+}
+
+/// Values whose use the audit log holds.
+#[derive(Debug, Default)]
+pub struct Released(BTreeMap<SecretName, SecretValue>);
+
+impl Released {
+    pub fn iter(&self) -> impl Iterator<Item = (&SecretName, &SecretValue)> {
+        self.0.iter()
+    }
+
+    pub fn into_only(mut self) -> Option<SecretValue> {
+        self.0.pop_first().map(|(_, value)| value)
+    }
+}
+
+enum Holding<'a> {
+    Declared(&'a DeclaredKey),
+    Stored(SecretRecord),
+}
+
+impl Holding<'_> {
+    fn apps(&self) -> &BTreeSet<AppName> {
+        match self {
+            Self::Declared(DeclaredKey { apps, .. }) | Self::Stored(SecretRecord { apps, .. }) => {
+                apps
+            }
+        }
+    }
+
+    fn origins(&self) -> &BTreeSet<Origin> {
+        match self {
+            Self::Declared(DeclaredKey { origins, .. })
+            | Self::Stored(SecretRecord { origins, .. }) => origins,
+        }
+    }
+
+    fn owner(&self) -> Option<&str> {
+        match self {
+            Self::Declared(_) => None,
+            Self::Stored(secret) => secret.id.owner.as_deref(),
+        }
+    }
+}
+
+impl Vault {
+    /// Gives all that is needed or nothing, for one commit however many secrets that is.
+    pub async fn release(
+        &self,
+        workspace: &Workspace,
+        trail: &Trail,
+        purpose: Purpose<'_>,
+        need: &SecretNeed,
+    ) -> Result<Released> {
+        let (mut released, mut records) = (Released::default(), Vec::new());
+        for name in &need.names {
+            let record = Audit::new(trail.clone(), "secret.use", name.as_str())
+                .with("to", need.origin.as_ref().map_or("a command".to_owned(), Origin::to_string));
+            let record = match purpose {
+                Purpose::Action { app, action } => record.with("for", format!("{app}/{action}")),
+                Purpose::Model => record.with("for", "a model"),
+            };
+            let found = async {
+                let holding = self.choose(workspace, &trail.principal, purpose, name).await?;
+                check_origin(name, &holding, need.origin.as_ref())?;
+                Ok::<_, Error>((self.read(name, &holding).await?, holding))
+            };
+            match found.await {
+                Ok((value, holding)) => {
+                    records.push(record.with("owner", holding.owner().unwrap_or_default()));
+                    released.0.insert(name.clone(), value);
+                }
+                Err(error) if error.code.is_transient() => return Err(error),
+                Err(error) => {
+                    self.store.audit_append(vec![record.failed(error.code)]).await?;
+                    return Err(error);
+                }
+            }
+        }
+        if !records.is_empty() {
+            self.store.audit_append(records).await?;
+        }
+        Ok(released)
+    }
+
+    /// Whether the app would be given a secret of this name when it works for `asker`.
+    pub async fn is_granted(
+        &self,
+        workspace: &Workspace,
+        asker: &Principal,
+        app: &AppName,
+        name: &SecretName,
+    ) -> Result<bool> {
+        let holdings = self.holdings(workspace, &asker.org, Some(&asker.subject), name).await?;
+        Ok(holdings.iter().any(|holding| holding.apps().contains(app)))
+    }
+
+    /// The person's own, and then the workspace's.
+    async fn holdings<'a>(
+        &self,
+        workspace: &'a Workspace,
+        org: &str,
+        person: Option<&str>,
+        name: &SecretName,
+    ) -> Result<Vec<Holding<'a>>> {
+        let declared = workspace.keys.get(name).filter(|_| org == DEFAULT_ORG);
+        let id =
+            SecretId { org: org.to_owned(), owner: person.map(str::to_owned), name: name.clone() };
+        let stored = self.store.secret_candidates(&id).await?.into_iter();
+        let stored = stored.filter(|secret| secret.id.owner.is_some() || declared.is_none());
+        Ok(stored.map(Holding::Stored).chain(declared.map(Holding::Declared)).collect())
+    }
+
+    async fn choose<'a>(
+        &self,
+        workspace: &'a Workspace,
+        asker: &Principal,
+        purpose: Purpose<'_>,
+        name: &SecretName,
+    ) -> Result<Holding<'a>> {
+        let Purpose::Action { app, .. } = purpose else {
+            let holding = self.holdings(workspace, DEFAULT_ORG, None, name).await?.pop();
+            return holding.ok_or_else(|| {
+                Code::SecretDenied.because(format!(
+                    "The model needs the secret {name}, which is not set. An admin can run `dispatchd secrets set {name}`."
+                ))
+            });
+        };
+        let mut holdings = self.holdings(workspace, &asker.org, Some(&asker.subject), name).await?;
+        match holdings.iter().position(|holding| holding.apps().contains(app)) {
+            Some(granted) => Ok(holdings.swap_remove(granted)),
+            None => Err(not_granted(&asker.org, app, name, holdings.first())),
+        }
+    }
+
+    async fn read(&self, name: &SecretName, holding: &Holding<'_>) -> Result<SecretValue> {
+        match holding {
+            Holding::Stored(secret) => self.value_of(secret).await,
+            Holding::Declared(DeclaredKey { source: KeySource::Env(value), .. }) => {
+                Ok(value.clone())
+            }
+            Holding::Declared(DeclaredKey { source: KeySource::File(path), .. }) => {
+                read_file(path).await.map_err(|cause| {
+                    let path = path.display();
+                    Code::SecretDenied
+                        .because(format!("The secret {name} cannot be read from {path}: {cause}"))
+                })
+            }
+        }
+    }
+}
+
+async fn read_file(path: &Path) -> Result<SecretValue, Box<dyn std::error::Error + Send + Sync>> {
+    let (file, mut bytes) = (tokio::fs::File::open(path).await?, Vec::new());
+    file.take(SecretValue::MAX_BYTES as u64 + 1).read_to_end(&mut bytes).await?;
+    Ok(SecretValue::from_bytes(&bytes)?)
+}
+
+fn check_origin(name: &SecretName, holding: &Holding<'_>, to: Option<&Origin>) -> Result<()> {
+    let origins = holding.origins();
+    let Some(to) = to.filter(|to| !origins.is_empty() && !origins.contains(to)) else {
+        return Ok(());
+    };
+    let remedy = match holding {
+        Holding::Declared(_) => "add that to its `origins` in dispatchd.yaml".to_owned(),
+        Holding::Stored(_) => format!("set it again with `--origin {to}`"),
+    };
+    let origins = Vec::from_iter(origins.iter().map(Origin::to_string)).join(", ");
+    Err(Code::SecretDenied.because(format!(
+        "The secret {name} may go only to {origins}, and this would send it to {to}. An admin can {remedy}."
+    )))
+}
+
+fn not_granted(org: &str, app: &AppName, name: &SecretName, held: Option<&Holding<'_>>) -> Error {
+    let org = if org == DEFAULT_ORG { String::new() } else { format!(" --org {org}") };
+    let user = held.and_then(Holding::owner).map(|owner| format!(" --user {owner}"));
+    let grant = format!("`dispatchd secrets grant {name} {app}{}{org}`", user.unwrap_or_default());
+    Code::SecretDenied.because(match held {
+        None => format!(
+            "The app {app} needs the secret {name}, which is not set. An admin can run \
+             `dispatchd secrets set {name}{org}` and then {grant}."
+        ),
+        Some(Holding::Declared(_)) => format!(
+            "The secret {name} is not granted to the app {app}. An admin can grant it by adding \
+             {app} to keys.{name}.apps in dispatchd.yaml."
+        ),
+        Some(Holding::Stored(_)) => {
+            format!("The secret {name} is not granted to the app {app}. An admin can run {grant}.")
+        }
+    })
+}

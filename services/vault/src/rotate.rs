@@ -1,0 +1,96 @@
+//! Changing keys while the vault is in use.
+//!
+//! The vault opens after each step, so a kill anywhere loses nothing:
+//!
+//! 1. A new master key, if it is ours to make, joins the old one in its file.
+//! 2. One commit adds a data key, and puts every data key under the newest master key.
+//! 3. The old master key leaves the file.
+//! 4. The secrets move to the new data key, a batch at a time. Old data keys are kept, since
+//!    another node may be about to store a value under one.
+
+use std::{collections::HashMap, path::PathBuf};
+
+use dispatchd_domain::{Audit, Code, Paging, Result};
+
+use crate::{DataKey, Key, Vault, keyring::no_key_yet};
+
+const BATCH: u16 = 200;
+
+#[derive(Debug)]
+pub struct Rotation {
+    pub key_version: i64,
+    /// The fingerprint of the one master key that the vault now needs.
+    pub master_key: String,
+    pub secrets: u64,
+    /// Where the master key is, if it is a new one.
+    pub file: Option<PathBuf>,
+}
+
+impl Vault {
+    pub async fn rotate(&self, audit: Audit) -> Result<Rotation> {
+        let _alone = self.keyring.rotating.lock().await;
+        let stored = self.store.vault_keys().await?;
+        let old = stored.iter().map(|key| self.data_key(key)).collect::<Result<Vec<_>>>()?;
+        let master = self.keyring.renew(&stored)?.ok_or_else(no_key_yet)?;
+        let master_key = master.fingerprint();
+        self.require_peers_to_hold(&master_key).await?;
+
+        let version = old.last().map_or(1, |newest| newest.version + 1);
+        let new = DataKey { version, key: Key::generate() };
+        let rewrapped = old.iter().map(|data| master.wrap(data.version, &data.key));
+        let rewrapped = rewrapped.collect::<Result<Vec<_>>>()?;
+        let audit = audit.with("keyVersion", version).with("masterKey", &master_key);
+        if !self
+            .store
+            .vault_key_add(&master.wrap(version, &new.key)?, &rewrapped, Some(audit))
+            .await?
+        {
+            return Err(Code::AlreadyExists.because("Another node has just rotated the key."));
+        }
+        self.keyring.retire_old()?;
+
+        let secrets =
+            self.reseal(old.into_iter().map(|key| (key.version, key)).collect(), &new).await?;
+        let file = self.keyring.own_file().map(PathBuf::from);
+        Ok(Rotation { key_version: version, master_key, secrets, file })
+    }
+
+    /// A node without the new master key would lose every secret at the commit.
+    async fn require_peers_to_hold(&self, master_key: &String) -> Result<()> {
+        let peers = self.store.node_peers().await?;
+        match peers.iter().find(|peer| !peer.master_keys.contains(master_key)) {
+            None => Ok(()),
+            Some(peer) => Err(Code::VaultSealed.because(format!(
+                "The node {} on {} does not hold the master key {master_key}, so nothing was rotated. \
+                 Restart every node with the new key as DISPATCHD_MASTER_KEY and the old one as \
+                 DISPATCHD_MASTER_KEY_PREVIOUS first.",
+                peer.id, peer.host
+            ))),
+        }
+    }
+
+    async fn reseal(&self, old: HashMap<i64, DataKey>, new: &DataKey) -> Result<u64> {
+        let (mut paging, mut count) = (Paging { size: BATCH, after: None }, 0);
+        loop {
+            let page = self.store.secrets_before(new.version, &paging).await?;
+            let mut resealed = Vec::new();
+            for secret in page.items {
+                match old.get(&secret.ciphertext.key_version).and_then(|key| key.open(&secret)) {
+                    Some(value) => {
+                        let ciphertext = new.seal(&secret.id, &value)?;
+                        resealed.push((secret, ciphertext));
+                    }
+                    None => tracing::error!(
+                        org = secret.id.org, name = %secret.id.name,
+                        "a secret cannot be decrypted, and was left as it is; set it again"
+                    ),
+                }
+            }
+            count += self.store.secrets_reseal(&resealed).await?;
+            paging.after = page.next;
+            if paging.after.is_none() {
+                return Ok(count);
+            }
+        }
+    }
+}

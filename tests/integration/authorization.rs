@@ -1,0 +1,267 @@
+//! Every RPC and every route, tried by those who must not get through.
+//!
+//! The RPCs come from the server's reflection and `proto/`, and the routes from the gateway's own
+//! table. One that has no case here fails the test.
+
+use std::collections::BTreeSet;
+
+use reqwest::Method;
+use serde_json::{Value, json};
+use tonic::Code;
+use tonic_reflection::pb::v1::{
+    ServerReflectionRequest, server_reflection_client::ServerReflectionClient,
+    server_reflection_request::MessageRequest, server_reflection_response::MessageResponse,
+};
+
+use crate::support::*;
+
+const NODE_TOKEN: &str = "token-of-a-node";
+
+/// They tell no more than `proto/` and `/readyz` do.
+const PUBLIC_SERVICES: [&str; 2] = ["grpc.health.v1.Health", "grpc.reflection.v1.ServerReflection"];
+
+/// The weakest caller who may make a request.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Takes {
+    /// Any member. What it gives is only ever the caller's own.
+    Member,
+    Admin,
+    /// An admin, and to a member the thing is not there.
+    AdminElseHidden,
+    /// An admin of `default`.
+    Operator,
+    ServerOwner,
+    Node,
+}
+
+/// For each RPC, a request on the organization `default` that succeeds for a strong enough caller.
+fn cases(task: &Value, token: &Value) -> Vec<(&'static str, Takes, Value)> {
+    use Takes::*;
+    let (secret, grant) = (json!({ "name": "PAY" }), json!({ "name": "PAY", "app": "shop" }));
+    let (ben, task) = (json!({ "subject": "ben@example.com" }), json!({ "id": task }));
+    let (place, account) =
+        (merged(ben.clone(), json!({ "group": "g" })), json!({ "name": "cron" }));
+    let event = json!({ "source": "s", "id": "1" });
+    let call = json!({ "subject": "ben@example.com", "app": "shop", "action": "pay" });
+    vec![
+        ("ListGrantRequests", Admin, json!({})),
+        ("DenyGrantRequest", Admin, grant.clone()),
+        ("SetSecret", Admin, json!({ "name": "PAY", "value": "value-of-pay" })),
+        ("ListSecrets", Member, json!({})),
+        ("GrantSecret", Admin, grant.clone()),
+        ("ResolveSecrets", Node, call),
+        ("RevokeSecret", Admin, grant),
+        ("DeleteSecret", Admin, secret),
+        ("RotateKey", Operator, json!({})),
+        ("GetCaller", Member, json!({})),
+        ("CreateOrganization", ServerOwner, json!({ "name": "new" })),
+        ("ListOrganizations", Member, json!({})),
+        ("CreateMember", Admin, json!({ "email": "new@example.com" })),
+        ("ListMembers", Admin, json!({})),
+        ("UpdateMember", Admin, merged(ben.clone(), json!({ "disabled": false }))),
+        ("CreateServiceAccount", Admin, account.clone()),
+        ("DeleteServiceAccount", Admin, account),
+        ("AddGroupMember", Admin, place.clone()),
+        ("ListGroups", Admin, json!({})),
+        ("RemoveGroupMember", Admin, place),
+        ("CreateToken", Admin, ben.clone()),
+        ("ListTokens", Admin, ben.clone()),
+        ("RevokeToken", AdminElseHidden, json!({ "id": token })),
+        ("ListApps", Member, json!({})),
+        ("GetApp", Operator, json!({ "name": "private" })),
+        ("Invoke", Admin, json!({ "app": "private", "text": "hi" })),
+        ("ListNodes", Operator, json!({})),
+        ("GetWorkspace", Operator, json!({})),
+        ("ReloadWorkspace", Operator, json!({})),
+        ("ListTasks", Admin, ben.clone()),
+        ("ListUsage", Admin, ben),
+        ("GetTaskTree", AdminElseHidden, task.clone()),
+        ("WatchTask", AdminElseHidden, task.clone()),
+        ("CancelTask", AdminElseHidden, task),
+        ("PublishEvent", Admin, merged(event.clone(), json!({ "app": "shop", "text": "hi" }))),
+        ("ListEvents", Admin, json!({})),
+        ("GetEvent", Admin, event),
+        ("ListAuditRecords", Admin, json!({})),
+        ("ExportAuditRecords", Admin, json!({})),
+    ]
+}
+
+struct Callers {
+    /// An owner, with every scope, of another organization.
+    foreigner: String,
+    /// Each lacks the role or the scope.
+    weak: [String; 4],
+    admin: String,
+}
+
+async fn stage(fake: &Fake) -> (Site, Server, Callers) {
+    let site = Site::with_secret(Engine::Embedded, fake).await;
+    site.app("private", "allow: []").app("dispatch", "allow: []");
+    for app in ["private", "dispatch"] {
+        site.write(
+            &format!("apps/{app}/actions/run.yaml"),
+            "description: Runs.\nreadOnly: true\ncommand: [cat]",
+        );
+    }
+    let server = site
+        .serve_with(&[], &[("DISPATCHD_NODE_TOKEN", NODE_TOKEN), ("ACCESS_TOKEN", "static")])
+        .await;
+    let owner = &server.admin;
+    owner.call("CreateOrganization", json!({ "name": "acme" })).await;
+    let callers = Callers {
+        foreigner: owner
+            .token("acme", "ops@example.com", "OWNER", &["admin", "approve", "publish"])
+            .await,
+        weak: [
+            owner.token("", "ana@example.com", "MEMBER", &["admin", "approve"]).await,
+            "static".to_owned(),
+            owner.token("", "ops@example.com", "ADMIN", &["approve"]).await,
+            jwt(json!({ "sub": "ops@example.com" }), SECRET),
+        ],
+        admin: owner.token("", "ops@example.com", "ADMIN", &["admin"]).await,
+    };
+    (site, server, callers)
+}
+
+async fn served(server: &Server) -> BTreeSet<String> {
+    let message_request = Some(MessageRequest::ListServices(String::new()));
+    let ask =
+        futures::stream::iter([ServerReflectionRequest { host: String::new(), message_request }]);
+    let answers =
+        ServerReflectionClient::new(server.admin.channel.clone()).server_reflection_info(ask).await;
+    match answers.unwrap().into_inner().message().await.unwrap().unwrap().message_response {
+        Some(MessageResponse::ListServicesResponse(list)) => {
+            list.service.into_iter().map(|one| one.name).collect()
+        }
+        other => panic!("{other:?}"),
+    }
+}
+
+#[tokio::test]
+async fn every_rpc_refuses_no_token_another_organization_and_too_weak_a_role() {
+    let fake = Fake::start();
+    let (_site, server, callers) = stage(&fake).await;
+    let ben = server.member("ben@example.com").app("shop");
+    ben.ask(r#"call request-secret {"name": "PAY"}"#).await;
+    let task = ben.begin(message("call slow-charge")).await;
+    let token = server.admin.call("CreateToken", json!({ "subject": "ben@example.com" })).await;
+    let cases = cases(&task, &token["token"]["id"]);
+
+    let declared = PROTOS.services().map(|service| service.full_name().to_owned());
+    assert_eq!(served(&server).await, declared.chain(PUBLIC_SERVICES.map(str::to_owned)).collect());
+    assert_eq!(
+        BTreeSet::from_iter(cases.iter().map(|(name, ..)| (*name).to_owned())),
+        methods().iter().map(|method| method.name().to_owned()).collect(),
+        "give each RPC a case"
+    );
+
+    for (name, takes, plain) in cases {
+        let input = methods().into_iter().find(|method| method.name() == name).unwrap().input();
+        let names_org = input.get_field_by_name("organization").is_some();
+        let request = if names_org {
+            merged(plain.clone(), json!({ "organization": "default" }))
+        } else {
+            plain.clone()
+        };
+        let code = async |token: Option<&str>, request: &Value| {
+            let outcome = server.admin.with_token(token).attempt(name, request.clone()).await;
+            outcome.map_or_else(|status| status.code(), |_| Code::Ok)
+        };
+
+        assert_eq!(code(None, &request).await, Code::Unauthenticated, "{name} with no token");
+        assert_eq!(
+            code(Some("dpd_unknown"), &request).await,
+            Code::Unauthenticated,
+            "{name} with a wrong token"
+        );
+        let for_foreigner = match takes {
+            Takes::Node => Code::PermissionDenied,
+            _ if names_org => Code::NotFound,
+            Takes::Member => Code::Ok,
+            _ => Code::PermissionDenied,
+        };
+        assert_eq!(
+            code(Some(&callers.foreigner), &request).await,
+            for_foreigner,
+            "{name} from another organization"
+        );
+        if takes == Takes::AdminElseHidden {
+            assert_eq!(
+                code(Some(&callers.foreigner), &plain).await,
+                Code::NotFound,
+                "{name} by its id alone"
+            );
+        }
+
+        let for_weak = match takes {
+            Takes::Member => Code::Ok,
+            Takes::AdminElseHidden => Code::NotFound,
+            _ => Code::PermissionDenied,
+        };
+        // Using an app takes the role alone, which the last two have.
+        let uses_app = matches!(name, "GetApp" | "Invoke");
+        for (n, weak) in callers.weak.iter().enumerate().take(if uses_app { 2 } else { 4 }) {
+            assert_eq!(code(Some(weak), &request).await, for_weak, "{name} by weak caller {n}");
+        }
+
+        let (enough, too_little) = match takes {
+            Takes::Node => (NODE_TOKEN, vec![&callers.admin, ADMIN_TOKEN]),
+            Takes::ServerOwner => (ADMIN_TOKEN, vec![&callers.admin, NODE_TOKEN]),
+            _ => (callers.admin.as_str(), vec![NODE_TOKEN]),
+        };
+        for token in too_little {
+            assert_eq!(
+                code(Some(token), &request).await,
+                Code::PermissionDenied,
+                "{name} by {token}"
+            );
+        }
+        assert_eq!(code(Some(enough), &request).await, Code::Ok, "{name} by one who may");
+    }
+}
+
+#[tokio::test]
+async fn every_route_refuses_no_token_another_organization_and_too_weak_a_role() {
+    let fake = Fake::start();
+    let (_site, server, callers) = stage(&fake).await;
+    let send = json!({ "jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": { "message": message("hi") } });
+
+    for pattern in dispatchd_gateway::paths() {
+        // The methods that it serves, their body, and whether it is public.
+        let (served, body, is_public) = match pattern.trim_start_matches("/apps/{app}") {
+            "/healthz" | "/readyz" => (vec![Method::GET, Method::HEAD], json!({}), true),
+            "/.well-known/agent-card.json" => (vec![Method::GET], json!({}), true),
+            "/openapi.json" => (vec![Method::GET], json!({}), false),
+            "/a2a" => (vec![Method::POST], send.clone(), false),
+            "/actions/{action}" => (vec![Method::GET, Method::POST], json!({}), false),
+            _ => panic!("give {pattern} a case"),
+        };
+        let path = pattern.replace("{app}", "private").replace("{action}", "run");
+        let attempt = async |method: &Method, token: Option<&str>| {
+            let request = server.with_token(token).request(method.clone(), &path);
+            let response =
+                request.header("a2a-version", "1.0").body(body.to_string()).send().await.unwrap();
+            (response.status().as_u16(), response.text().await.unwrap())
+        };
+
+        for method in
+            [Method::GET, Method::HEAD, Method::POST, Method::PUT, Method::PATCH, Method::DELETE]
+        {
+            let status = attempt(&method, Some(&callers.admin)).await.0;
+            assert_eq!(
+                status == 200,
+                served.contains(&method),
+                "give {method} {pattern} a case: it answers {status}"
+            );
+        }
+        let outsiders = [&callers.foreigner, &callers.weak[0], &callers.weak[1], NODE_TOKEN];
+        for method in &served {
+            for token in outsiders.map(Some).into_iter().chain([None]) {
+                let (status, text) = attempt(method, token).await;
+                let expected = if is_public { 200 } else { token.map_or(401, |_| 403) };
+                assert_eq!(status, expected, "{method} {path} with {token:?}");
+                assert!(!text.contains("Runs."), "{method} {path} shows a private action");
+            }
+        }
+    }
+}
