@@ -45,6 +45,9 @@ async fn follow(path: &str, setup: &str) -> usize {
                 .as_ref()
                 .map_or("127.0.0.1:0", |server| server.url.trim_start_matches("http://"));
             let line = line.replace("cargo run --", "dispatchd").replace("127.0.0.1:8080", address);
+            let grpc =
+                server.as_ref().map_or("", |server| server.admin.url.trim_start_matches("http://"));
+            let line = line.replace("127.0.0.1:50051", grpc);
             if let Some(path) = line.strip_prefix("cd ") {
                 folder.push(path);
             } else if let Some((name, value)) =
@@ -84,10 +87,27 @@ async fn the_examples_in_the_docs_run() {
         ("docs/actions.md", shop),
         ("docs/models.md", shop),
         ("docs/http.md", shop),
+        ("docs/cli.md", shop),
+        ("docs/access.md", shop),
+        ("docs/vault.md", shop),
+        ("docs/events.md", shop),
+        ("docs/audit.md", shop),
     ];
     for (path, setup) in pages {
         assert!(follow(path, setup).await > 1, "{path} has no example");
     }
+}
+
+#[tokio::test]
+#[ignore = "needs grpcurl: use tests/run"]
+async fn the_examples_for_the_admin_api_run() {
+    assert!(follow("docs/admin-api.md", "dispatchd init --template shop").await > 1);
+}
+
+#[test]
+fn every_rpc_is_listed() {
+    let page = page("docs/admin-api.md");
+    methods().iter().for_each(|method| assert_says!(page, format!("`{}`", method.name())));
 }
 
 #[test]
