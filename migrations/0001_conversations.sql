@@ -80,7 +80,9 @@ CREATE INDEX task_recent ON task (org, subject, app, updated_at, id);
 CREATE INDEX task_of_org ON task (org, id);
 CREATE INDEX task_of_subject ON task (org, subject, id);
 CREATE INDEX task_of_app ON task (org, app, id);
-CREATE INDEX task_not_completed ON task (org, state, id) WHERE state <> 'completed';
+-- The condition on created_at always holds. Only listings state it, which keeps Postgres from choosing
+-- this index to find one working task: on a new table it looks as cheap as the key, and plans are kept.
+CREATE INDEX task_not_completed ON task (org, state, id) WHERE state <> 'completed' AND created_at > 0;
 CREATE INDEX task_of_conversation ON task (conversation_id);
 CREATE INDEX task_children ON task (parent_id) WHERE parent_id IS NOT NULL;
 

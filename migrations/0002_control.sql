@@ -103,8 +103,7 @@ CREATE TABLE event (
     PRIMARY KEY (org, source, id)
 );
 
--- The condition on created_at always holds. Only listings state it, which keeps Postgres from
--- choosing these to find one event: on a new table they look as cheap as the key, and plans are kept.
+-- The condition on created_at keeps these for listings, as on task_not_completed.
 CREATE INDEX event_recent ON event (org, task_id) WHERE created_at > 0;
 CREATE INDEX event_of_source ON event (org, source, task_id) WHERE created_at > 0;
 CREATE INDEX event_duplicated ON event (org, task_id) WHERE duplicates > 0;

@@ -1,25 +1,12 @@
-"""Generates a client from the protos with protoc, and watches a task with it. Arguments: PROTOS ADDRESS TOKEN."""
+"""Watches a task with a client that is generated from the protos. Arguments: ADDRESS TOKEN."""
 
-import importlib
 import sys
-import tempfile
-from importlib.resources import files
-from pathlib import Path
 
 import grpc
-from grpc_tools import protoc
+from generated import modules
 
-PROTOS, ADDRESS, TOKEN = sys.argv[1:]
-
-with tempfile.TemporaryDirectory() as generated:
-    options = [f"-I{PROTOS}", f"-I{files('grpc_tools') / '_proto'}", f"--python_out={generated}"]
-    sources = map(str, Path(PROTOS).rglob("*.proto"))
-    assert protoc.main(["protoc", *options, f"--grpc_python_out={generated}", *sources]) == 0
-    sys.path.insert(0, generated)
-    agent, agent_grpc, task, task_grpc = (
-        importlib.import_module(f"dispatchd.v1.{name}")
-        for name in ["agent_pb2", "agent_pb2_grpc", "task_pb2", "task_pb2_grpc"]
-    )
+ADDRESS, TOKEN = sys.argv[1:]
+agent, agent_grpc, task, task_grpc = modules("agent", "task")
 
 with grpc.insecure_channel(ADDRESS, options=[("grpc.enable_http_proxy", 0)]) as channel:
     call = {"metadata": [("authorization", f"Bearer {TOKEN}")], "timeout": 90}

@@ -25,6 +25,8 @@ const PUBLIC_SERVICES: [&str; 2] = ["grpc.health.v1.Health", "grpc.reflection.v1
 enum Takes {
     /// Any member. What it gives is only ever the caller's own.
     Member,
+    /// The same, with a token of their own and not a JWT or a static one.
+    OwnToken,
     Admin,
     /// An admin, and to a member the thing is not there.
     AdminElseHidden,
@@ -47,7 +49,7 @@ fn cases(task: &Value, token: &Value) -> Vec<(&'static str, Takes, Value)> {
         ("ListGrantRequests", Admin, json!({})),
         ("DenyGrantRequest", Admin, grant.clone()),
         ("SetSecret", Admin, json!({ "name": "PAY", "value": "value-of-pay" })),
-        ("ListSecrets", Member, json!({})),
+        ("ListSecrets", OwnToken, json!({})),
         ("GrantSecret", Admin, grant.clone()),
         ("ResolveSecrets", Node, call),
         ("RevokeSecret", Admin, grant),
@@ -177,7 +179,7 @@ async fn every_rpc_refuses_no_token_another_organization_and_too_weak_a_role() {
         let for_foreigner = match takes {
             Takes::Node => Code::PermissionDenied,
             _ if names_org => Code::NotFound,
-            Takes::Member => Code::Ok,
+            Takes::Member | Takes::OwnToken => Code::Ok,
             _ => Code::PermissionDenied,
         };
         assert_eq!(
@@ -193,15 +195,20 @@ async fn every_rpc_refuses_no_token_another_organization_and_too_weak_a_role() {
             );
         }
 
-        let for_weak = match takes {
+        let for_weak = |token: &str| match takes {
             Takes::Member => Code::Ok,
+            Takes::OwnToken if token.starts_with("dpd_") => Code::Ok,
             Takes::AdminElseHidden => Code::NotFound,
             _ => Code::PermissionDenied,
         };
         // Using an app takes the role alone, which the last two have.
         let uses_app = matches!(name, "GetApp" | "Invoke");
         for (n, weak) in callers.weak.iter().enumerate().take(if uses_app { 2 } else { 4 }) {
-            assert_eq!(code(Some(weak), &request).await, for_weak, "{name} by weak caller {n}");
+            assert_eq!(
+                code(Some(weak), &request).await,
+                for_weak(weak),
+                "{name} by weak caller {n}"
+            );
         }
 
         let (enough, too_little) = match takes {

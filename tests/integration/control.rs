@@ -69,10 +69,9 @@ async fn a_python_client_generated_from_the_protos_watches_a_task() {
     let fake = Fake::start();
     let site = Site::with_fake(Engine::Embedded, &fake).await;
     let server = site.serve().await;
-    let (script, protos) =
-        (repository().join("tests/clients/watch_task.py"), repository().join("proto"));
+    let script = repository().join("tests/clients/watch_task.py");
     let address = server.admin.url.replace("http://", "");
-    let arguments = [script.to_str().unwrap(), protos.to_str().unwrap(), &address, ADMIN_TOKEN];
+    let arguments = [script.to_str().unwrap(), &address, ADMIN_TOKEN];
     fake.will([Act::Follow, Act::Follow, Act::Follow, Act::SayHalf("one two ")]);
     let mut python = site.program(&setting("DISPATCHD_TEST_PYTHON"), &arguments);
     let mut python = python.stderr(std::process::Stdio::inherit()).spawn().unwrap();

@@ -45,6 +45,12 @@ async fn a_token_is_stored_as_a_hash_and_ends_when_it_should(engine: Engine) {
     server.admin.token("", "ben@example.com", "MEMBER", &[]).await;
     let own = ana.list("ListTokens", json!({})).await;
     assert_eq!(column(&own, "/subject"), ["ana@example.com"; 3]);
+    let by_jwt = server.admin.with_token(Some(&jwt(json!({ "sub": "ana@example.com" }), SECRET)));
+    assert_says!(by_jwt.refusal("ListTokens", json!({})).await, "PermissionDenied");
+    assert_says!(
+        by_jwt.refusal("RevokeToken", json!({ "id": own[2]["id"] })).await,
+        "PermissionDenied"
+    );
     ana.call("RevokeToken", json!({ "id": own[2]["id"] })).await;
     assert_eq!(status(&server, &lasting).await, 401);
 }
@@ -158,7 +164,7 @@ async fn a_service_account_lasts_as_long_as_what_made_it() {
     }
     assert_eq!(status(&server, &jwt(json!({ "sub": "service:digest" }), SECRET)).await, 401);
     assert_says!(
-        site.run(&["users", "delete", "service:digest"]).await.exits(1).stderr,
+        site.run(&["users", "delete", "service:Digest"]).await.exits(1).stderr,
         "Change it there"
     );
 
@@ -185,8 +191,10 @@ async fn groups_and_roles_add_to_what_the_file_says(engine: Engine) {
         async || server.member("ana@example.com").app("shop").call("refund", json!({})).await.0;
     let run = async |line: &str| site.run(&Vec::from_iter(line.split(' '))).await;
 
+    assert_says!(run("groups add sales ana@example.com").await.exits(2).stderr, "not a member");
+    assert_eq!(refunds().await, 403);
+    assert_says!(run("groups add sales ana@example.com").await.exits(0).stderr, "no group named");
     for (change, status) in [
-        ("groups add sales ana@example.com", 403),
         ("groups add finance ana@example.com", 200),
         ("groups remove finance ana@example.com", 403),
         ("users role ana@example.com admin", 200),
@@ -202,12 +210,14 @@ async fn groups_and_roles_add_to_what_the_file_says(engine: Engine) {
         run("users role ops@example.com member").await.exits(1).stderr,
         "Remove them there"
     );
-    run("groups add finance cy@example.com").await.exits(0);
+    run("users add cy@example.com,dee@example.com").await.exits(2);
+    run("users add cy@example.com").await.exits(0);
+    assert_eq!(run("groups add finance cy@example.com").await.exits(0).stderr, "");
     assert_eq!(
         json!(server.admin.list("ListGroups", json!({})).await),
         json!([
-            { "name": "finance", "members": ["ben@example.com", "cy@example.com"] },
-            { "name": "sales", "members": ["ana@example.com"] },
+            { "name": "finance", "members": ["ben@example.com", "cy@example.com"], "declared": true },
+            { "name": "sales", "members": ["ana@example.com"], "declared": false },
         ])
     );
     let members = server.admin.list("ListMembers", json!({})).await;
@@ -262,6 +272,7 @@ async fn organizations_see_nothing_of_each_other(engine: Engine) {
         admin
             .call("AddGroupMember", json!({ "group": "finance", "subject": "ana@example.com" }))
             .await;
+        admin.call("CreateMember", json!({ "email": format!("{mark}@example.com") })).await;
         admin
             .call(
                 "AddGroupMember",

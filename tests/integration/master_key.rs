@@ -117,6 +117,39 @@ async fn a_kill_at_any_step_of_a_rotation_loses_nothing(engine: Engine) {
     opens_whole(&site).await;
 }
 
+/// A write that reports a failure may still be on its way to the disk.
+#[tokio::test]
+async fn no_key_leaves_the_file_until_a_rotation_is_known_to_be_committed() {
+    let fake = Fake::start();
+    let site = Site::with_fake(Engine::Embedded, &fake).await;
+    let server =
+        site.serve_with(&[], &[("FAILPOINTS", "before_commit=1*off->2*return(error)")]).await;
+    for keys in [2, 3, 1] {
+        assert_eq!(server.admin.attempt("RotateKey", json!({})).await.is_ok(), keys == 1);
+        assert_eq!(
+            fs::read_to_string(site.path(".dispatchd/master-key")).unwrap().lines().count(),
+            keys
+        );
+    }
+}
+
+#[tokio::test]
+async fn an_embedded_vault_moves_to_a_key_in_the_environment_only_when_told() {
+    let fake = Fake::start();
+    let mut site = Site::with_secret(Engine::Embedded, &fake).await;
+    site.pipe(&["secrets", "set", "PAY"], "value-of-pay").await.exits(0);
+    site.run(&["secrets", "grant", "PAY", "shop"]).await.exits(0);
+    site.set("DISPATCHD_MASTER_KEY", NEW_KEY);
+    assert_says!(site.run(SERVE).await.exits(1).stderr, "this node has only");
+
+    let filed = fs::read_to_string(site.path(".dispatchd/master-key")).unwrap();
+    site.set("DISPATCHD_MASTER_KEY_PREVIOUS", &filed);
+    assert_says!(site.run(&["secrets", "rotate-key"]).await.exits(0).stdout, "PREVIOUS can go");
+    site.env.remove("DISPATCHD_MASTER_KEY_PREVIOUS");
+    assert_says!(site.run(&["secrets", "rotate-key"]).await.exits(0).stdout, "the same as before");
+    assert_eq!(pays_with(&site.serve().await, &fake).await, "value-of-pay");
+}
+
 #[tokio::test]
 async fn an_embedded_vault_changes_its_own_key_while_it_is_in_use() {
     let fake = Fake::start();
@@ -159,10 +192,14 @@ async fn a_cluster_rotates_only_once_every_node_holds_the_new_key() {
     let (old, new) = (site.serve().await, site.serve_with(&[], &both).await);
     new.admin.grant("PAY", "set-mid-rollout", &fake.url).await;
     assert_eq!(pays_with(&old, &fake).await, "set-mid-rollout");
-    assert_says!(new.admin.refusal("RotateKey", json!({})).await, "does not hold the master key");
+    assert_says!(new.admin.refusal("RotateKey", json!({})).await, "so nothing was rotated");
 
     old.stop(Signal::TERM).await;
     let other = site.serve_with(&[], &both).await;
+    assert_says!(
+        site.run(&["secrets", "rotate-key"]).await.exits(1).stderr,
+        "so nothing was rotated"
+    );
     assert_eq!(new.admin.call("RotateKey", json!({})).await["keyVersion"], 2);
     for server in [&new, &other, &site.serve_with(&[], &both[..1]).await] {
         assert_eq!(pays_with(server, &fake).await, "set-mid-rollout");

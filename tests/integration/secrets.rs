@@ -48,7 +48,10 @@ async fn a_secret_is_used_only_while_it_is_granted_and_only_at_its_origins(engin
     assert_says!(
         refused().await,
         "may go only to https://pay.example.com",
-        format!("--origin {}", fake.url)
+        format!(
+            "`dispatchd secrets set PAY --origin https://pay.example.com --origin {}`",
+            fake.url
+        )
     );
     assert_eq!(fake.runs("pay"), 0);
 
@@ -63,7 +66,7 @@ async fn a_secret_is_used_only_while_it_is_granted_and_only_at_its_origins(engin
     assert_says!(
         admin.refusal("RevokeSecret", json!({ "name": "PAY", "app": "shpo" })).await,
         "NotFound",
-        "no app"
+        "no grant"
     );
     admin.call("RevokeSecret", grant.clone()).await;
     assert_says!(refused().await, "not granted");
@@ -352,6 +355,7 @@ async fn a_piped_value_arrives_as_it_was_meant_with_no_server_running() {
     for (arguments, piped, cause) in [
         (&["KEY"][..], "\n".to_owned(), "cannot be empty"),
         (&["KEY"], "x".repeat((64 << 10) + 1), "at most 64 KiB"),
+        (&["KEY", "sk_3"], String::new(), "never from an argument"),
         (&["KEY=sk_3"], String::new(), "A secret's name is"),
         (
             &["KEY", "--origin", "pay.example.com"],
@@ -367,12 +371,40 @@ async fn a_piped_value_arrives_as_it_was_meant_with_no_server_running() {
 }
 
 #[tokio::test]
+#[ignore = "needs Python: use tests/run"]
+async fn a_terminal_shows_no_value_and_leaves_none_for_the_shell() {
+    let fake = Fake::start();
+    let site = Site::with_secret(Engine::Embedded, &fake).await;
+    let script = repository().join("tests/clients/terminal.py");
+    for (typed, outcome) in
+        [("hush-one\n", "PAY is set"), ("hush-two\nhush-three\nhush-four", "Several lines")]
+    {
+        let arguments = [script.to_str().unwrap(), typed, PROGRAM, "secrets", "set", "PAY"];
+        let screen = site.program(&setting("DISPATCHD_TEST_PYTHON"), &arguments).output().await;
+        let screen = Ran::from(screen.unwrap()).exits(0).stdout;
+        assert_says!(screen, outcome, "left over: <>");
+        assert!(!screen.contains("hush"), "{screen}");
+    }
+    site.run(&["secrets", "grant", "PAY", "shop"]).await.exits(0);
+    site.run(&["action", "shop/pay"]).await.exits(0);
+    assert_eq!(fake.bearer(), "hush-one");
+}
+
+#[tokio::test]
 async fn a_models_key_can_come_from_the_vault() {
     let fake = Fake::start();
     let site = Site::with_fake(Engine::Embedded, &fake).await;
     let config = fs::read_to_string(site.path("dispatchd.yaml")).unwrap();
     site.write("dispatchd.yaml", config.replace("${env.MODEL_KEY}", "${keys.MODEL}"));
     assert_says!(site.run(&["doctor"]).await.exits(1).stdout, "the secret MODEL is not set");
+    site.pipe(&["secrets", "set", "MODEL", "--origin", "https://example.com"], fake::KEY)
+        .await
+        .exits(0);
+    assert_says!(
+        site.run(&["doctor"]).await.exits(1).stdout,
+        format!("may not go to {}", fake.url)
+    );
+    site.run(&["secrets", "delete", "MODEL"]).await.exits(0);
     let server = site.serve().await;
     assert_says!(said(&server.ask("hi").await), "`dispatchd secrets set MODEL`");
     site.pipe(&["secrets", "set", "MODEL", "--origin", &fake.url], fake::KEY).await.exits(0);
@@ -392,6 +424,12 @@ async fn the_node_token_resolves_what_a_call_needs_and_no_more() {
     let server = site.serve_with(&[], &[("DISPATCHD_NODE_TOKEN", "token-of-a-node")]).await;
     let node = server.admin.with_token(Some("token-of-a-node"));
     let call = |action: &str| json!({ "organization": "default", "subject": "ana@example.com", "app": "shop", "action": action });
+    assert_says!(node.refusal("ResolveSecrets", call("pay")).await, "is not a member");
+    assert_eq!(
+        server.admin.audit(json!({})).await,
+        ["ana@example.com [] secret.resolve shop/pay FORBIDDEN"]
+    );
+    server.member("ana@example.com").ask("hi").await;
     assert_says!(
         node.refusal("ResolveSecrets", call("pay")).await,
         "PermissionDenied SECRET_DENIED"

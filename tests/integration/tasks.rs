@@ -26,6 +26,8 @@ async fn a_tree_shows_each_call_and_usage_counts_it_once(engine: Engine) {
     let child = server.admin.list("ListTasks", json!({ "app": "shop" })).await.remove(0);
     assert_eq!(child["parentId"], task["id"]);
 
+    assert_eq!(server.admin.audit(json!({ "taskId": child["id"] })).await.len(), 3);
+
     let drawn = site.run(&["tasks", "show", child["id"].as_str().unwrap()]).await.exits(0).stdout;
     let varying = Regex::new(
         r"\b\d+ms|\d+\.\ds|\([0-9a-f-]{36}\)|\d{4}-\S+Z|\d+ tokens in, \d+ out  \$\d\.\d{4}",
@@ -156,10 +158,25 @@ async fn lists_are_filtered_and_a_member_sees_only_their_own(engine: Engine) {
     let table = site.run(&["tasks", "--user", "ben@example.com", "--limit", "2"]).await.exits(0);
     assert_eq!(table.stdout.lines().count(), 3);
     assert!(!table.stdout.contains(['\t', '\u{1b}']));
-    assert_says!(table.stderr, "the first 2");
+    assert_says!(table.stderr, "stops at 2");
     assert_says!(
         site.run(&["tasks", "--app", "shop", "list"]).await.exits(2).stderr,
         "after the subcommand"
     );
-    assert_says!(site.run(&["tasks", "--since", "03/06/2026"]).await.exits(2).stderr, "2026-03-06");
+    for (period, cause) in [
+        (&["--since", "03/06/2026"][..], "2026-03-06"),
+        (&["--since", "18446744073709551615s 1000000000ns"], "such as 2h"),
+        (&["--since", "1h", "--until", "2h"], "The period is empty"),
+    ] {
+        assert_says!(site.run(&[&["tasks"], period].concat()).await.exits(2).stderr, cause);
+    }
+    assert!(
+        server
+            .admin
+            .audit(json!({ "operation": "task.list" }))
+            .await
+            .iter()
+            .all(|line| line.starts_with("owner"))
+    );
+    assert!(site.count("audit WHERE operation = 'task.list'").await > 0);
 }

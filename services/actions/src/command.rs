@@ -2,7 +2,7 @@
 
 use std::{io, process::Stdio};
 
-use dispatchd_domain::{Code, Result};
+use dispatchd_domain::{Code, Result, abridge};
 use dispatchd_workspace::CommandRunner;
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::Value;
@@ -11,10 +11,7 @@ use tokio::{
     process::{ChildStdin, Command},
 };
 
-use crate::{Call, output_of};
-
-/// A program's last words name the cause.
-const STDERR_TAIL: usize = 1900;
+use crate::{Call, QUOTE_BYTES, output_of};
 
 pub(crate) async fn run(runner: &CommandRunner, scope: &Value, call: &Call) -> Result<Value> {
     let failed = |cause: String| Code::ActionFailed.because(cause);
@@ -49,13 +46,12 @@ pub(crate) async fn run(runner: &CommandRunner, scope: &Value, call: &Call) -> R
     group.0 = None;
 
     if !status.success() {
-        let mut said =
-            String::from_utf8_lossy(if stderr.is_empty() { &stdout } else { &stderr }).into_owned();
-        call.redactor.text(&mut said);
-        let tail = &said[said.ceil_char_boundary(said.len().saturating_sub(STDERR_TAIL))..];
+        // A program's last words name the cause.
+        let said = call.quote(if stderr.is_empty() { &stdout } else { &stderr }).await?;
+        let tail = &said[said.ceil_char_boundary(said.len().saturating_sub(QUOTE_BYTES))..];
         return Err(failed(format!(
             "{program} ended with {status}: {}",
-            call.quote(tail.as_bytes())
+            abridge(tail, QUOTE_BYTES)
         )));
     }
     output_of(&stdout)

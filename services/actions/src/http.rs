@@ -1,11 +1,11 @@
 //! The `http` runner. A value is data wherever it goes: it cannot change the request's shape.
 
-use dispatchd_domain::{Code, Result, percent_encoded};
+use dispatchd_domain::{Code, Result, abridge, percent_encoded};
 use dispatchd_net::{HeaderMap, HeaderName, HeaderValue, Http, Method, Request, Url, header};
 use dispatchd_workspace::{Body, HttpRunner, Template};
 use serde_json::Value;
 
-use crate::{Call, output_of};
+use crate::{Call, QUOTE_BYTES, output_of};
 
 pub(crate) async fn run(
     http: &Http,
@@ -30,7 +30,8 @@ pub(crate) async fn run(
         )));
     }
     if !status.is_success() {
-        return Err(failed(format!("the service answered {status}: {}", call.quote(&body))));
+        let said = abridge(&call.quote(&body).await?, QUOTE_BYTES);
+        return Err(failed(format!("the service answered {status}: {said}")));
     }
     output_of(&body)
 }
@@ -56,7 +57,7 @@ fn request(runner: &HttpRunner, scope: &Value, id: &str) -> Result<Request> {
         let header =
             HeaderName::try_from(name).ok().zip(HeaderValue::from_bytes(value.as_bytes()).ok());
         let (name, mut value) = header.ok_or_else(|| {
-            invalid(format!("the header {name} cannot hold a line break or a control character"))
+            invalid(format!("the header {name} cannot hold a line break or a control character, from the input or from a secret"))
         })?;
         value.set_sensitive(true);
         headers.insert(name, value);

@@ -19,6 +19,9 @@ use serde_json::{Value, json};
 
 pub use databases::Databases;
 
+/// How much of what a service or a program said an error quotes.
+const QUOTE_BYTES: usize = 2000;
+
 /// A call that its principal may make, with input that fits.
 pub struct Call {
     app: Arc<App>,
@@ -103,11 +106,13 @@ impl Call {
         let outcome = tokio::time::timeout(action.timeout, running)
             .await
             .unwrap_or_else(|_| Err(self.timed_out()));
-        let mut output = outcome.map_err(|mut error| {
-            self.redactor.text(&mut error.message);
-            error.context(format_args!("The action {} failed", action.name))
-        })?;
-        self.redactor.json(&mut output);
+        let output = match outcome {
+            Ok(output) => self.redacted(output, Redactor::json).await?,
+            Err(Error { code, message }) => {
+                let cause = self.redacted(message, Redactor::text).await?;
+                return Err(code.because(format!("The action {} failed: {cause}", action.name)));
+            }
+        };
         // The model must not take this for a call that did nothing, and make it again.
         self.shape(output).map_err(|cause| {
             Code::ActionFailed.because(format!("The action {} ran, but {cause}.", action.name))
@@ -141,11 +146,29 @@ impl Call {
         error.code.because(format!("{error}. Its outcome is unknown: it may have taken effect"))
     }
 
-    /// Text from outside for an error message. It is redacted before it is cut, or half a secret would stay.
-    fn quote(&self, bytes: &[u8]) -> String {
-        let mut text = String::from_utf8_lossy(bytes).into_owned();
-        self.redactor.text(&mut text);
-        dispatchd_domain::abridge(&text, 2000)
+    /// Text from outside for an error message. Cut it only after this, or half a secret would stay.
+    async fn quote(&self, bytes: &[u8]) -> Result<String> {
+        self.redacted(String::from_utf8_lossy(bytes).into_owned(), Redactor::text).await
+    }
+
+    /// A big reply takes a while, which must not hold up other turns.
+    async fn redacted<T: Send + 'static>(
+        &self,
+        mut value: T,
+        redact: fn(&Redactor, &mut T),
+    ) -> Result<T> {
+        if self.redactor.is_empty() {
+            return Ok(value);
+        }
+        let redactor = self.redactor.clone();
+        let redacting = tokio::task::spawn_blocking(move || {
+            redact(&redactor, &mut value);
+            value
+        });
+        // The panic's own message could quote the text.
+        redacting
+            .await
+            .map_err(|_| self.in_doubt(Code::Internal.because("Redacting a reply crashed")))
     }
 }
 

@@ -14,7 +14,7 @@ impl Session {
         paging: &Paging,
     ) -> Result<Page<AuditRecord>> {
         self.permit(Need::Admin, "audit.list", "").await?;
-        self.store().audit_list(self.org(), &normalized(filter)?, paging).await
+        self.store().audit_list(self.org(), &self.normalized(filter).await?, paging).await
     }
 
     /// The records up to now, the oldest first. They are read a batch at a time, as they are taken.
@@ -23,7 +23,7 @@ impl Session {
         filter: AuditFilter,
     ) -> Result<impl Stream<Item = Result<AuditRecord>> + use<>> {
         let audit = self.permit(Need::Admin, "audit.export", "").await?;
-        let mut filter = AuditFilter { oldest_first: true, ..normalized(filter)? };
+        let mut filter = AuditFilter { oldest_first: true, ..self.normalized(filter).await? };
         self.store().audit_append(vec![audit]).await?;
         // Without an end, the export of a busy server's log would never finish.
         let now = Timestamp(Timestamp::now().0 + 1);
@@ -41,8 +41,15 @@ impl Session {
         });
         Ok(batches.try_flatten())
     }
-}
 
-fn normalized(filter: AuditFilter) -> Result<AuditFilter> {
-    Ok(AuditFilter { subject: filter.subject.as_deref().map(subject).transpose()?, ..filter })
+    /// Records name the root of their tree, and the caller may name any task in it.
+    async fn normalized(&self, mut filter: AuditFilter) -> Result<AuditFilter> {
+        filter.subject = filter.subject.as_deref().map(subject).transpose()?;
+        if let Some(id) = &filter.task
+            && let Some(found) = self.store().task_get(self.org(), &id.parse()?).await?
+        {
+            filter.task = Some(found.task.request.root.to_string());
+        }
+        Ok(filter)
+    }
 }

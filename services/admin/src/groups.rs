@@ -3,13 +3,15 @@
 use std::collections::BTreeSet;
 
 use dispatchd_domain::{Code, Page, Paging, Result, check_label};
-use dispatchd_identity::{Member, subject};
+use dispatchd_identity::Member;
 
 use crate::{Session, listing::declared_first, session::Need};
 
 pub struct Group {
     pub name: String,
     pub members: BTreeSet<String>,
+    /// Whether `dispatchd.yaml` has it, without which no `allow` list can name it.
+    pub declared: bool,
 }
 
 impl Session {
@@ -28,7 +30,7 @@ impl Session {
         for name in page.items {
             let mut members = self.declared_group(&name).cloned().unwrap_or_default();
             members.extend(self.store().group_members(self.org(), &name).await?);
-            items.push(Group { name, members });
+            items.push(Group { declared: self.declared_group(&name).is_some(), name, members });
         }
         Ok(Page { items, next: page.next })
     }
@@ -36,9 +38,8 @@ impl Session {
     pub async fn group_add(&self, group: &str, who: &str) -> Result<Member> {
         let audit = self.permit(Need::Admin, "group.add", group).await?;
         check_label("a group's name", group)?;
-        let subject = subject(who)?;
+        let subject = self.member(who).await?.principal.subject;
         self.enrol(subject.clone()).await?;
-        self.member(&subject).await?;
         let audit = audit.with("member", &subject);
         self.store().group_place(self.org(), group, &subject, true, audit).await?;
         self.member(&subject).await

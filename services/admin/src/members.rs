@@ -13,7 +13,7 @@ impl Session {
     /// An admin's word counts for more than `auth.domains`.
     pub async fn member_create(&self, email: &str, role: Role) -> Result<Member> {
         let audit = self.permit(Need::Rank(role), "member.create", email).await?;
-        let person = Principal::member(self.org(), email.trim(), self.principal().proof)?;
+        let person = Principal::member(self.org(), &subject(email)?, self.principal().proof)?;
         self.add(person.subject, role, audit).await
     }
 
@@ -30,7 +30,7 @@ impl Session {
     }
 
     pub async fn service_account_delete(&self, name: &str) -> Result<()> {
-        let subject = format!("{SERVICE_PREFIX}{name}");
+        let subject = subject(&format!("{SERVICE_PREFIX}{name}"))?;
         self.permit(Need::Admin, "member.delete", &subject).await?;
         self.refuse_declared_account(&subject)?;
         let account = self.member(&subject).await?;
@@ -102,8 +102,10 @@ impl Session {
         let member = Member::look_up(self.store(), &self.workspace().people, &principal).await?;
         let is_named = self.own_files().is_some_and(|files| files.people.names(&principal.subject));
         if member.joined_at.is_none() && !is_named {
-            let cause =
-                format!("{} is not a member. `dispatchd users` lists them.", principal.subject);
+            let cause = format!(
+                "{} is not a member. `dispatchd users` lists them, and `users add` adds one.",
+                principal.subject
+            );
             return Err(Code::NotFound.because(cause));
         }
         Ok(member)

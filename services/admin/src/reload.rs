@@ -7,7 +7,10 @@ use dispatchd_domain::{Code, Error, Result, counted};
 use dispatchd_workspace::{Loaded, Severity, Stamps, Workspace};
 use tokio::sync::{Mutex, watch};
 
-use crate::{Admin, Session, session::Need};
+use crate::{
+    Admin, Session,
+    session::{Need, to_the_end},
+};
 
 /// Polling sees what file events miss: swapped links, network disks and mounted ConfigMaps.
 const POLL: Duration = Duration::from_millis(500);
@@ -53,9 +56,8 @@ impl Session {
 
     pub async fn workspace_reload(&self) -> Result<WorkspaceStatus> {
         let audit = self.permit(Need::Operator, "workspace.reload", &self.workspace().name).await?;
-        // A caller who hangs up must not leave a reading half applied.
         let admin = self.admin.clone();
-        let reloaded = tokio::spawn(async move { admin.reload().await }).await.map_err(crashed)?;
+        let reloaded = to_the_end(async move { admin.reload().await }).await?;
         let status = self.admin.workspace_status();
         let audit = audit.with("revision", &status.revision.workspace.revision).ended(&reloaded);
         self.store().audit_append(vec![audit]).await?;
@@ -125,14 +127,13 @@ impl Admin {
 async fn read_settled(files: &Files) -> Result<Loaded> {
     loop {
         let read = files.read.clone();
-        let loaded = tokio::task::spawn_blocking(move || read()).await.map_err(crashed)?;
+        let loaded = tokio::task::spawn_blocking(move || read()).await;
+        let loaded = loaded.map_err(|error| {
+            Code::Internal.because(format!("Reading the workspace crashed: {error}"))
+        })?;
         tokio::time::sleep(SETTLE).await;
         if !loaded.stamps.changed() {
             return Ok(loaded);
         }
     }
-}
-
-fn crashed(error: tokio::task::JoinError) -> Error {
-    Code::Internal.because(format!("Reading the workspace crashed: {error}"))
 }

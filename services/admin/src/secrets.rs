@@ -10,7 +10,11 @@ use dispatchd_identity::{Member, Presented, subject};
 use dispatchd_store::{GrantRequest, SecretId, SecretRecord};
 use dispatchd_vault::{Purpose, Released, Rotation};
 
-use crate::{Admin, Session, listing::declared_first, session::Need};
+use crate::{
+    Admin, Session,
+    listing::declared_first,
+    session::{Need, to_the_end},
+};
 
 /// Any member can store secrets, so their number has a bound.
 const MAX_OWN_SECRETS: u16 = 200;
@@ -31,13 +35,8 @@ pub struct SecretView {
     pub apps: BTreeSet<AppName>,
     /// Its data key's version and when it was set, or `None` if `dispatchd.yaml` declares it.
     pub stored: Option<(i64, Timestamp)>,
-}
-
-impl From<SecretRecord> for SecretView {
-    fn from(SecretRecord { id, ciphertext, origins, apps, updated_at }: SecretRecord) -> Self {
-        let stored = Some((ciphertext.key_version, updated_at));
-        Self { name: id.name, owner: id.owner, origins, apps, stored }
-    }
+    /// Whether it is stored but unused, since `dispatchd.yaml` declares one of the same name.
+    pub hidden: bool,
 }
 
 impl Session {
@@ -64,12 +63,20 @@ impl Session {
 
     pub async fn secret_list(&self, paging: &Paging) -> Result<Page<SecretView>> {
         let owner = self.whose(None, "secret.list").await?;
+        self.permit(Need::AdminOr(owner.as_deref()), "secret.list", "").await?;
         let declared = self.own_files().filter(|_| owner.is_none()).into_iter();
         let declared = declared.flat_map(|workspace| &workspace.keys).map(|(name, key)| {
             let (origins, apps) = (key.origins.clone(), key.apps.clone());
             (
                 name.to_string(),
-                SecretView { name: name.clone(), owner: None, origins, apps, stored: None },
+                SecretView {
+                    name: name.clone(),
+                    owner: None,
+                    origins,
+                    apps,
+                    stored: None,
+                    hidden: false,
+                },
             )
         });
         let stored = |paging| async move {
@@ -77,13 +84,13 @@ impl Session {
                 .store()
                 .secret_list(self.org(), owner.as_deref(), &paging)
                 .await?
-                .map(Into::into))
+                .map(|record| self.stored_view(record)))
         };
         declared_first(paging, declared.collect(), stored).await
     }
 
-    /// Only an admin grants, even a person's own secret. It takes the place of the workspace's, and
-    /// a member must not be able to choose the account that an action acts on.
+    /// Only an admin grants, even a person's own secret. It takes the place of the workspace's, so the
+    /// grant lets that person choose the account that the app's actions act on.
     pub async fn secret_grant(&self, secret: SecretRef<'_>, app: &str) -> Result<SecretView> {
         let (id, audit) = self.secret(Need::Admin, "secret.grant", secret).await?;
         self.refuse_declared(&id)?;
@@ -98,10 +105,13 @@ impl Session {
         let revoked = self.store().secret_revoke(&id, app, audit.with("app", app)).await?;
         let view = self.secret_view(&id).await?;
         // A misspelt app must not look like a revocation.
-        if !revoked {
-            self.workspace().app(app)?;
-        }
-        Ok(view)
+        revoked.then_some(view).ok_or_else(|| {
+            Code::NotFound.because(format!(
+                "The secret {} has no grant to {:?}.",
+                id.name,
+                abridge(app, 80)
+            ))
+        })
     }
 
     /// A stored secret that `dispatchd.yaml` has come to declare is unused, and can be deleted.
@@ -131,10 +141,11 @@ impl Session {
 
     pub async fn key_rotate(&self) -> Result<Rotation> {
         let audit = self.permit(Need::Operator, "vault.rotate", "").await?;
-        self.parts().vault.rotate(audit).await
+        let vault = self.parts().vault.clone();
+        to_the_end(async move { vault.rotate(audit).await }).await?
     }
 
-    /// The name is checked first, so that a value which was typed in its place is not recorded.
+    /// The name is checked first, so that `NAME=value` or a pasted key is not recorded as one.
     async fn secret(
         &self,
         need: Need<'_>,
@@ -173,7 +184,18 @@ impl Session {
     }
 
     async fn secret_view(&self, id: &SecretId) -> Result<SecretView> {
-        self.store().secret_get(id).await?.map(Into::into).ok_or_else(|| missing(id))
+        self.store()
+            .secret_get(id)
+            .await?
+            .map(|record| self.stored_view(record))
+            .ok_or_else(|| missing(id))
+    }
+
+    fn stored_view(&self, record: SecretRecord) -> SecretView {
+        let SecretRecord { id, ciphertext, origins, apps, updated_at } = record;
+        let (stored, hidden) =
+            (Some((ciphertext.key_version, updated_at)), self.refuse_declared(&id).is_err());
+        SecretView { name: id.name, owner: id.owner, origins, apps, stored, hidden }
     }
 }
 
@@ -202,11 +224,20 @@ impl Admin {
         let app = workspace.app(app)?;
         let action = app.actions.get(action).ok_or_else(|| absent("action", action))?;
         let principal = Principal { org, subject: subject(asker)?, proof: Proof::NodeToken };
-        let member =
-            Member::look_up(&parts.store, &workspace.people, &principal).await?.enabled()?;
-        member.authorize_action(app, action)?;
-
         let trail = Trail { task: task.map(str::parse).transpose()?, ..Trail::direct(&principal) };
+        let member = Member::look_up(&parts.store, &workspace.people, &principal).await?;
+        // Whoever has asked for anything has joined by doing so.
+        let allowed = match member.joined_at.is_some() || principal.is_owner() {
+            true => member.enabled().and_then(|member| member.authorize_action(app, action)),
+            false => {
+                Err(Code::Forbidden.because(format!("{} is not a member.", principal.subject)))
+            }
+        };
+        if let Err(refusal) = allowed {
+            let attempt =
+                Audit::new(trail, "secret.resolve", &format!("{}/{}", app.name, action.name));
+            return Err(parts.agents.refuse(attempt, refusal).await);
+        }
         let purpose = Purpose::Action { app: &app.name, action: &action.name };
         parts.vault.release(workspace, &trail, purpose, &action.secrets).await
     }
@@ -215,5 +246,5 @@ impl Admin {
 fn missing(SecretId { owner, name, .. }: &SecretId) -> Error {
     let whose = owner.as_deref().unwrap_or("The workspace");
     Code::NotFound
-        .because(format!("{whose} has no secret named {name}. `dispatchd secrets` lists them."))
+        .because(format!("{whose} has no secret named {name}. `dispatchd secrets` lists them, and `secrets set` stores one."))
 }

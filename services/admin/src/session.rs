@@ -152,3 +152,12 @@ impl Session {
         &self.parts().store
     }
 }
+
+/// For work that a caller who hangs up must not leave half done.
+pub(crate) async fn to_the_end<T: Send + 'static>(
+    work: impl Future<Output = T> + Send + 'static,
+) -> Result<T> {
+    tokio::spawn(work)
+        .await
+        .map_err(|error| Code::Internal.because(format!("The operation crashed: {error}")))
+}

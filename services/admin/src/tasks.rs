@@ -9,7 +9,15 @@ use crate::{Session, Tree, tree::TreeReader};
 impl Session {
     pub async fn task_list(&self, search: TaskSearch, paging: &Paging) -> Result<Page<Task>> {
         let subject = self.whose(search.subject.as_deref(), "task.list").await?;
-        self.store().task_search(self.org(), &TaskSearch { subject, ..search }, paging).await
+        let search = TaskSearch { subject, ..search };
+        let page = self.store().task_search(self.org(), &search, paging).await?;
+        // A list shows how each prompt and answer begins.
+        if page.items.iter().any(|task| task.request.principal.subject != self.principal().subject)
+        {
+            let whose = search.subject.as_deref().unwrap_or_default();
+            self.store().audit_append(vec![self.record("task.list", whose)]).await?;
+        }
+        Ok(page)
     }
 
     /// The whole tree that the task is in.
@@ -24,7 +32,9 @@ impl Session {
     }
 
     pub async fn task_cancel(&self, id: &str) -> Result<Task> {
-        self.parts().agents.cancel_found(self.task(id).await?, self.record("task.cancel", id)).await
+        let found = self.task(id).await?;
+        let audit = self.record("task.cancel", found.task.id().as_str());
+        self.parts().agents.cancel_found(found, audit).await
     }
 
     pub async fn usage_list(
@@ -44,7 +54,9 @@ impl Session {
         let found = self.task(id).await?;
         let request = &found.task.request;
         if request.principal.subject != self.principal().subject {
-            let mut audit = self.record("task.read", id).with("of", &request.principal.subject);
+            let mut audit = self
+                .record("task.read", request.task.as_str())
+                .with("of", &request.principal.subject);
             audit.trail.task = Some(request.root.clone());
             self.store().audit_append(vec![audit]).await?;
         }
@@ -52,11 +64,14 @@ impl Session {
     }
 
     async fn task(&self, id: &str) -> Result<Found> {
-        let id: TaskId = id.trim().parse()?;
+        let id: TaskId = id.trim().to_lowercase().parse()?;
         let is_within_reach = |Found { task, .. }: &Found| {
             self.is_admin() || task.request.principal.subject == self.principal().subject
         };
         let found = self.store().task_get(self.org(), &id).await?.filter(is_within_reach);
-        found.ok_or_else(|| Code::TaskNotFound.because(format!("There is no task {id}.")))
+        found.ok_or_else(|| {
+            Code::TaskNotFound
+                .because(format!("There is no task {id}. `dispatchd tasks` lists their whole ids."))
+        })
     }
 }

@@ -62,11 +62,13 @@ impl Session {
 
     pub async fn token_list(&self, subject: Option<&str>, paging: &Paging) -> Result<Page<Token>> {
         let subject = self.whose(subject, "token.list").await?;
+        self.permit(Need::AdminOr(subject.as_deref()), "token.list", "").await?;
         self.store().token_list(self.org(), subject.as_deref(), paging).await
     }
 
     /// It takes the token's id, or the token itself, as when one has been found in a log.
     pub async fn token_revoke(&self, id: &str) -> Result<Token> {
+        let id = id.trim();
         let token = match self.store().token_get(self.org(), id).await? {
             None => self.store().token_by_hash(&token_hash(id)).await?,
             by_id => by_id,

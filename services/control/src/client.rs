@@ -99,7 +99,7 @@ impl Connection {
         }
         let channel =
             endpoint.connect_timeout(CONNECT_TIMEOUT).connect().await.map_err(|error| {
-                Code::Unreachable.because(format!("{url} did not answer: {}", cause_chain(&error)))
+                Code::Unreachable.because(format!("{url} did not answer: {}. Check the port, and whether it takes http:// or https://.", cause_chain(&error)))
             })?;
         Ok(Self { channel, credential })
     }

@@ -53,7 +53,13 @@ pub(crate) fn period(
             .map(Timestamp::from)
             .map_err(|error| Code::InvalidInput.because(format!("A time is not valid: {error}")))
     };
-    Ok(Period { start: start.map(read).transpose()?, end: end.map(read).transpose()? })
+    let (start, end) = (start.map(read).transpose()?, end.map(read).transpose()?);
+    if start.zip(end).is_some_and(|(start, end)| start >= end) {
+        return Err(Code::InvalidInput.because(
+            "The period is empty: it must start before it ends, and a date means its first moment.",
+        ));
+    }
+    Ok(Period { start, end })
 }
 
 pub(crate) fn number(count: impl TryInto<i64>) -> i64 {

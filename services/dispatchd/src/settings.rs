@@ -77,13 +77,9 @@ impl Settings {
         Ok(Some(Remote { token: self.given.token.clone().or(login.token.clone()), ..login }))
     }
 
-    /// The same, with no regard to a stored login.
-    pub(crate) fn on_this_folder(&self) -> Self {
-        Self { names_folder: true, ..self.clone() }
-    }
-
-    pub(crate) fn without_model(&self) -> Self {
-        Self { model: None, ..self.clone() }
+    /// The same, for a look at the workspace's own data whatever login is stored.
+    pub(crate) fn for_own_data(&self) -> Self {
+        Self { names_folder: true, model: None, ..self.clone() }
     }
 
     pub(crate) fn require_login_file(&self) -> Result<PathBuf> {
@@ -180,7 +176,8 @@ pub(crate) fn base_url(what: &str, text: &str) -> Result<String> {
         Ok(url) if matches!(url.scheme(), "http" | "https") => {
             Ok(url.as_str().trim_end_matches('/').to_owned())
         }
-        _ => Err(Code::Misconfigured
-            .because(format!("{what} must look like https://agents.example.com."))),
+        _ => Err(Code::Misconfigured.because(format!(
+            "{what} must start with http:// or https://, as https://agents.example.com does."
+        ))),
     }
 }

@@ -70,7 +70,7 @@ impl Principal {
     }
 
     pub fn is_email(text: &str) -> bool {
-        !text.contains(|c: char| c.is_whitespace() || c == ':')
+        !text.contains(|c: char| c.is_whitespace() || ":,;<>".contains(c))
             && text.split_once('@').is_some_and(|(name, host)| !name.is_empty() && !host.is_empty())
     }
 

@@ -41,7 +41,10 @@ impl TaskSearch {
         let state = match self.state {
             None => String::new(),
             Some(TaskState::Completed) => "AND state = 'completed'".to_owned(),
-            Some(state) => format!("AND state = '{}' AND state <> 'completed'", state.as_str()),
+            Some(state) => format!(
+                "AND state = '{}' AND state <> 'completed' AND created_at > 0",
+                state.as_str()
+            ),
         };
         Sql::new(format!("{select} WHERE org = $1 {state}"))
             .bind(org)

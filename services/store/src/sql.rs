@@ -15,6 +15,8 @@ use crate::{Store, engine::Tx, error::OrStoreError, writer::Write};
 pub(crate) struct Sql {
     text: String,
     values: Vec<Value>,
+    /// Whether Postgres may keep one plan for any values.
+    reuse_plan: bool,
 }
 
 #[derive(Clone)]
@@ -56,7 +58,7 @@ pub(crate) enum Order {
 
 impl Sql {
     pub(crate) fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), values: Vec::new() }
+        Self { text: text.into(), values: Vec::new(), reuse_plan: true }
     }
 
     /// Gives the next `$n` its value.
@@ -99,7 +101,7 @@ impl Sql {
     }
 
     fn query(&self) -> Query<'_, Any, AnyArguments> {
-        let query = sqlx::query(AssertSqlSafe(self.text.as_str()));
+        let query = sqlx::query(AssertSqlSafe(self.text.as_str())).persistent(self.reuse_plan);
         self.values.iter().fold(query, |query, value| match value {
             Value::Text(text) => query.bind(text.as_deref()),
             Value::Number(number) => query.bind(*number),
@@ -146,6 +148,8 @@ impl Store {
             sql = sql.then(&format!("AND ({}) {past} ({places})", columns.join(", ")));
             sql = after.split('\n').fold(sql, Sql::bind);
         }
+        // A plan that suits a common value scans the whole table for a rare one.
+        sql.reuse_plan = false;
         let sorted = Vec::from_iter(columns.iter().map(|column| format!("{column} {direction}")));
         let limit = u32::from(paging.size) + 1;
         let sql = sql.then(&format!("ORDER BY {} LIMIT {limit}", sorted.join(", ")));

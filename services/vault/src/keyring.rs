@@ -16,7 +16,7 @@ pub struct MasterKeys {
     pub current: Option<Key>,
     /// It only decrypts, until a rotation has made it needless.
     pub previous: Option<Key>,
-    /// Holds a key on each line, the newest first. With no `current`, keys are made into it.
+    /// With no `current`, keys are read from it and made into it: one on each line, the newest first.
     pub file: Option<PathBuf>,
 }
 
@@ -25,21 +25,21 @@ pub(crate) struct Keyring {
     keys: RwLock<Vec<Key>>,
     /// The file, if the keys are ours to make and replace.
     own_file: Option<PathBuf>,
-    /// Two rotations at once could each drop the key that the other has just used.
+    /// One rotation could otherwise retire the key that another is about to use.
     pub(crate) rotating: tokio::sync::Mutex<()>,
 }
 
 impl Keyring {
     pub(crate) fn read(MasterKeys { current, previous, file }: MasterKeys) -> Result<Self> {
-        let mut filed = Vec::new();
-        if let Some(path) = &file {
+        let (own_file, mut filed) = (file.filter(|_| current.is_none()), Vec::new());
+        if let Some(path) = &own_file {
             let text = private_file::read(path)?.unwrap_or_default();
             for line in text.trim_start_matches('\u{feff}').split_whitespace() {
                 filed.push(Key::parse(&format!("Each line of {}", path.display()), line)?);
             }
         }
         Ok(Self {
-            own_file: file.filter(|_| current.is_none()),
+            own_file,
             keys: RwLock::new(current.into_iter().chain(filed).chain(previous).collect()),
             rotating: tokio::sync::Mutex::default(),
         })
@@ -60,28 +60,33 @@ impl Keyring {
 
     pub(crate) fn current_or_new(&self) -> Result<Option<Key>> {
         match self.current() {
-            None => self.renew(&[]),
+            None => self.renew(),
             current => Ok(current),
         }
     }
 
-    /// Makes a new current key, if the keys are ours. It is on the disk, with those that `stored`
-    /// still needs, before anything is encrypted with it.
-    pub(crate) fn renew(&self, stored: &[VaultKey]) -> Result<Option<Key>> {
+    /// Makes a new current key, if the keys are ours. It is on the disk before anything is encrypted
+    /// with it. No key is dropped here: an earlier rotation that failed may yet have been committed.
+    pub(crate) fn renew(&self) -> Result<Option<Key>> {
         if self.own_file.is_some() {
-            let is_needed = |key: &Key| stored.iter().any(|data| data.master == key.fingerprint());
-            let needed = self.keys().into_iter().filter(is_needed);
-            let keys: Vec<_> = [Key::generate()].into_iter().chain(needed).collect();
+            let keys: Vec<_> = [Key::generate()].into_iter().chain(self.keys()).collect();
             self.save(&keys)?;
             *self.keys.write().unwrap_or_else(PoisonError::into_inner) = keys;
         }
         Ok(self.current())
     }
 
-    /// Leaves only the current key in the file. The old one stays in memory, for a call that has
-    /// just read a data key from before the rotation.
-    pub(crate) fn retire_old(&self) -> Result<()> {
-        self.save(self.current().as_slice())
+    /// Leaves only the current key in the file, once the vault is known to be under it. The key of
+    /// `before` stays in memory, for a call that has just read one of those rows.
+    pub(crate) fn retire_old(&self, before: &[VaultKey]) -> Result<()> {
+        let Some(current) = self.current().filter(|_| self.own_file.is_some()) else {
+            return Ok(());
+        };
+        self.save(std::slice::from_ref(&current))?;
+        let was_used = |key: &Key| before.iter().any(|data| data.master == key.fingerprint());
+        let keys = [current].into_iter().chain(self.keys().into_iter().filter(was_used)).collect();
+        *self.keys.write().unwrap_or_else(PoisonError::into_inner) = keys;
+        Ok(())
     }
 
     pub(crate) fn fingerprints(&self) -> Vec<String> {
@@ -123,7 +128,7 @@ impl Keyring {
         };
         Code::VaultSealed.because(format!(
             "The vault needs the master key with the fingerprint {needed}, and {state}. {remedy} \
-             The vault has not been changed."
+             The vault has not been changed. If the key is lost, see \"Backing it up\" in docs/vault.md."
         ))
     }
 }

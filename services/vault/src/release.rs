@@ -106,16 +106,17 @@ impl Vault {
         Ok(released)
     }
 
-    /// Whether the app would be given a secret of this name when it works for `asker`.
-    pub async fn is_granted(
+    /// Why the app would be refused this secret when it works for `asker`, if it would for lack of a grant.
+    pub async fn lack_of_grant(
         &self,
         workspace: &Workspace,
         asker: &Principal,
         app: &AppName,
         name: &SecretName,
-    ) -> Result<bool> {
+    ) -> Result<Option<Error>> {
         let holdings = self.holdings(workspace, &asker.org, Some(&asker.subject), name).await?;
-        Ok(holdings.iter().any(|holding| holding.apps().contains(app)))
+        let is_granted = holdings.iter().any(|holding| holding.apps().contains(app));
+        Ok((!is_granted).then(|| not_granted(&asker.org, app, name, holdings.first())))
     }
 
     /// The person's own, and then the workspace's.
@@ -185,8 +186,15 @@ fn check_origin(name: &SecretName, holding: &Holding<'_>, to: Option<&Origin>) -
         return Ok(());
     };
     let remedy = match holding {
-        Holding::Declared(_) => "add that to its `origins` in dispatchd.yaml".to_owned(),
-        Holding::Stored(_) => format!("set it again with `--origin {to}`"),
+        Holding::Declared(_) => format!("add that to keys.{name}.origins in dispatchd.yaml"),
+        Holding::Stored(SecretRecord { id, .. }) => {
+            let all: String =
+                origins.iter().chain([to]).map(|origin| format!(" --origin {origin}")).collect();
+            format!(
+                "run `dispatchd secrets set {name}{all}{}`",
+                flags(&id.org, id.owner.as_deref())
+            )
+        }
     };
     let origins = Vec::from_iter(origins.iter().map(Origin::to_string)).join(", ");
     Err(Code::SecretDenied.because(format!(
@@ -195,13 +203,12 @@ fn check_origin(name: &SecretName, holding: &Holding<'_>, to: Option<&Origin>) -
 }
 
 fn not_granted(org: &str, app: &AppName, name: &SecretName, held: Option<&Holding<'_>>) -> Error {
-    let org = if org == DEFAULT_ORG { String::new() } else { format!(" --org {org}") };
-    let user = held.and_then(Holding::owner).map(|owner| format!(" --user {owner}"));
-    let grant = format!("`dispatchd secrets grant {name} {app}{}{org}`", user.unwrap_or_default());
+    let flags = flags(org, held.and_then(Holding::owner));
+    let grant = format!("`dispatchd secrets grant {name} {app}{flags}`");
     Code::SecretDenied.because(match held {
         None => format!(
             "The app {app} needs the secret {name}, which is not set. An admin can run \
-             `dispatchd secrets set {name}{org}` and then {grant}."
+             `dispatchd secrets set {name}{flags}` and then {grant}."
         ),
         Some(Holding::Declared(_)) => format!(
             "The secret {name} is not granted to the app {app}. An admin can grant it by adding \
@@ -211,4 +218,13 @@ fn not_granted(org: &str, app: &AppName, name: &SecretName, held: Option<&Holdin
             format!("The secret {name} is not granted to the app {app}. An admin can run {grant}.")
         }
     })
+}
+
+/// What a command needs so that it acts on this secret, and not on the workspace's of `default`.
+fn flags(org: &str, owner: Option<&str>) -> String {
+    let org = Some(org).filter(|org| *org != DEFAULT_ORG);
+    let flag = |(flag, value): (&str, Option<&str>)| {
+        Some(format!(" {flag} {}", shlex::try_quote(value?).ok()?))
+    };
+    [("--user", owner), ("--org", org)].into_iter().filter_map(flag).collect()
 }

@@ -21,6 +21,8 @@ pub struct Rotation {
     pub key_version: i64,
     /// The fingerprint of the one master key that the vault now needs.
     pub master_key: String,
+    /// Whether it needed another before.
+    pub master_key_changed: bool,
     pub secrets: u64,
     /// Where the master key is, if it is a new one.
     pub file: Option<PathBuf>,
@@ -31,9 +33,9 @@ impl Vault {
         let _alone = self.keyring.rotating.lock().await;
         let stored = self.store.vault_keys().await?;
         let old = stored.iter().map(|key| self.data_key(key)).collect::<Result<Vec<_>>>()?;
-        let master = self.keyring.renew(&stored)?.ok_or_else(no_key_yet)?;
+        let master = self.keyring.renew()?.ok_or_else(no_key_yet)?;
         let master_key = master.fingerprint();
-        self.require_peers_to_hold(&master_key).await?;
+        self.require_peers_to_agree(&master_key).await?;
 
         let version = old.last().map_or(1, |newest| newest.version + 1);
         let new = DataKey { version, key: Key::generate() };
@@ -45,26 +47,30 @@ impl Vault {
             .vault_key_add(&master.wrap(version, &new.key)?, &rewrapped, Some(audit))
             .await?
         {
-            return Err(Code::AlreadyExists.because("Another node has just rotated the key."));
+            return Err(Code::AlreadyExists.because("Another rotation has just been committed."));
         }
-        self.keyring.retire_old()?;
+        self.keyring.retire_old(&stored)?;
 
         let secrets =
             self.reseal(old.into_iter().map(|key| (key.version, key)).collect(), &new).await?;
         let file = self.keyring.own_file().map(PathBuf::from);
-        Ok(Rotation { key_version: version, master_key, secrets, file })
+        let master_key_changed = stored.iter().any(|key| key.master != master_key);
+        Ok(Rotation { key_version: version, master_key, master_key_changed, secrets, file })
     }
 
-    /// A node without the new master key would lose every secret at the commit.
-    async fn require_peers_to_hold(&self, master_key: &String) -> Result<()> {
+    /// A node without this master key would lose every secret at the commit. One that holds it only
+    /// as its previous key shows that it is we who are behind.
+    async fn require_peers_to_agree(&self, master_key: &String) -> Result<()> {
         let peers = self.store.node_peers().await?;
-        match peers.iter().find(|peer| !peer.master_keys.contains(master_key)) {
+        match peers.iter().find(|peer| peer.master_keys.first() != Some(master_key)) {
             None => Ok(()),
             Some(peer) => Err(Code::VaultSealed.because(format!(
-                "The node {} on {} does not hold the master key {master_key}, so nothing was rotated. \
-                 Restart every node with the new key as DISPATCHD_MASTER_KEY and the old one as \
-                 DISPATCHD_MASTER_KEY_PREVIOUS first.",
-                peer.id, peer.host
+                "The master key is {master_key} here, but {} on the node {} ({}), so nothing was rotated. \
+                 Give every node, and this command, the new key as DISPATCHD_MASTER_KEY and the old \
+                 one as DISPATCHD_MASTER_KEY_PREVIOUS first.",
+                peer.master_keys.first().map_or("missing", String::as_str),
+                peer.id,
+                peer.host
             ))),
         }
     }

@@ -94,7 +94,10 @@ impl KeyFile {
             }
             _ => {
                 let remedy = "Give exactly one of `fromEnv` and `fromFile`.";
-                document.error(&place, flaw("the key has no one source", remedy));
+                document.error(
+                    &place,
+                    flaw("the key does not say where its value is, or says it twice", remedy),
+                );
                 return None;
             }
         };

@@ -29,7 +29,7 @@ pub use env::Env;
 pub use expression::Expression;
 pub use files::Stamps;
 pub use keys::{DeclaredKey, KeySource};
-pub use limits::Limits;
+pub use limits::{Limits, parse_span};
 pub use model::{Model, ModelChoice, Price, Provider, Remote};
 pub use problem::{Problem, Severity};
 pub use schema::{Kind, Schema, fields_from_text};

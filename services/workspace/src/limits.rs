@@ -87,6 +87,15 @@ impl LimitsFile {
     }
 }
 
+/// A length of time with its units, such as `90d` or `1h 30m`.
+pub fn parse_span(text: &str) -> Option<Duration> {
+    // humantime panics on a sum just past the longest `Duration`, which takes more to write.
+    const MAX_BYTES: usize = 24;
+    Some(text.trim())
+        .filter(|text| text.len() <= MAX_BYTES)
+        .and_then(|text| humantime::parse_duration(text).ok())
+}
+
 /// A bare number of bytes or seconds, or a number with its unit.
 #[derive(Deserialize, JsonSchema)]
 #[serde(untagged)]
@@ -124,7 +133,7 @@ impl Quantity {
         let text = self.text();
         let duration = match text.parse() {
             Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-            Err(_) => humantime::parse_duration(&text).ok(),
+            Err(_) => parse_span(&text),
         };
         let allowed = Duration::from_millis(1)..=most * DAY;
         duration.filter(|duration| allowed.contains(duration)).ok_or_else(|| {

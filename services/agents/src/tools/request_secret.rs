@@ -45,9 +45,10 @@ pub(super) async fn run(agents: &Agents, errand: Errand<'_>, input: &Value) -> C
     let Errand { workspace, request, .. } = errand;
     let (app, asker) = (&request.app, &request.principal);
     let name = wanted(errand.app()?, input)?;
-    if outlasting(|| agents.vault.is_granted(workspace, asker, app, name)).await? {
+    let lack = outlasting(|| agents.vault.lack_of_grant(workspace, asker, app, name)).await?;
+    let Some(lack) = lack else {
         return Ok(format!("The secret {name} is granted to {app} already."));
-    }
+    };
 
     let filed = GrantRequest {
         name: name.clone(),
@@ -60,8 +61,8 @@ pub(super) async fn run(agents: &Agents, errand: Errand<'_>, input: &Value) -> C
     let audit = Audit::new(request.trail(), "secret.request", name.as_str()).with("app", app);
     outlasting(|| agents.store.grant_request_file(&asker.org, &filed, audit.clone())).await?;
     Ok(format!(
-        "The request for {name} is filed. An admin sees it with `dispatchd secrets requests`, and can \
-         grant it with `dispatchd secrets grant {name} {app}`. Tell the person so, and do not wait."
+        "The request is filed, and admins see it with `dispatchd secrets requests`. {lack} Tell the \
+         person so, and do not wait."
     ))
 }
 

@@ -108,7 +108,11 @@ impl IdentityService for Api {
     ) -> Reply<v1::ListGroupsResponse> {
         self.answer(request, |session, list| async move {
             let listed = session.group_list(&paging(list.page_size, &list.page_token)?).await?;
-            let group = |Group { name, members }| v1::Group { name, members: texts(members) };
+            let group = |Group { name, members, declared }| v1::Group {
+                name,
+                declared,
+                members: texts(members),
+            };
             let (groups, next_page_token) = page(listed, group);
             Ok(v1::ListGroupsResponse { groups, next_page_token })
         })

@@ -83,6 +83,7 @@ impl VaultService for Api {
             Ok(v1::RotateKeyResponse {
                 key_version: rotation.key_version,
                 master_key: rotation.master_key,
+                master_key_changed: rotation.master_key_changed,
                 secret_count: number(rotation.secrets),
                 master_key_file: rotation.file.unwrap_or_default().display().to_string(),
             })
@@ -115,6 +116,7 @@ fn secret(view: SecretView) -> v1::Secret {
         owner: view.owner.unwrap_or_default(),
         origins: texts(view.origins),
         apps: texts(view.apps),
+        hidden: view.hidden,
         declared: view.stored.is_none(),
         key_version: view.stored.map_or(0, |(version, _)| version),
         update_time: view.stored.map(|(_, at)| time(at)),

@@ -2,8 +2,9 @@
 
 use std::time::{Duration, SystemTime};
 
-use clap::{Args, Subcommand, ValueEnum};
+use clap::{Args, Subcommand, ValueEnum, builder::RangedU64ValueParser};
 use dispatchd_domain::{Code, Result, Role};
+use dispatchd_workspace::parse_span;
 use prost_types::Timestamp;
 
 #[derive(Subcommand)]
@@ -96,6 +97,9 @@ pub(crate) enum Secrets {
         /// An origin that it may be sent to. Give it once for each [default: as before, or any that the files name]
         #[arg(long = "origin", value_name = "URL")]
         origins: Vec<String>,
+        /// Caught here, since clap's own refusal would print it.
+        #[arg(hide = true)]
+        value: Vec<String>,
     },
     /// Let an app's actions use one
     Grant(Grant),
@@ -141,7 +145,7 @@ pub(crate) enum Tokens {
         #[arg(value_parser = dispatchd_domain::Scope::ALL.map(dispatchd_domain::Scope::as_str))]
         scopes: Vec<String>,
         /// How long it lasts, such as 90d [default: until it is revoked]
-        #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+        #[arg(long, value_name = "SPAN", value_parser = span)]
         expires: Option<Duration>,
         /// What it is for
         #[arg(long, value_name = "TEXT")]
@@ -272,8 +276,7 @@ pub(crate) struct EventFilter {
 pub(crate) struct Publish {
     /// The app that gets it
     pub(crate) app: String,
-    /// What the agent is told
-    #[arg(required_unless_present = "data")]
+    /// What the agent is told, or - to read that from stdin. It needs this or --data
     pub(crate) text: Option<String>,
     /// Any name for where it came from
     #[arg(long)]
@@ -290,23 +293,24 @@ pub(crate) struct Publish {
 }
 
 #[derive(Args)]
+#[command(mut_args(|filter| filter.global(true)))]
 pub(crate) struct Audit {
     #[command(subcommand)]
     pub(crate) verb: Option<AuditVerb>,
     /// Only what this email or service:NAME asked for
-    #[arg(long, global = true, value_name = "WHO")]
+    #[arg(long, value_name = "WHO")]
     pub(crate) user: Option<String>,
     /// Only this operation, such as action.call or secret.use
-    #[arg(long, global = true)]
+    #[arg(long)]
     pub(crate) operation: Option<String>,
     /// Only what was done to this, such as billing/refund or a secret's name
-    #[arg(long, global = true)]
+    #[arg(long)]
     pub(crate) target: Option<String>,
-    /// Only what happened in the tree of this root task
-    #[arg(long, global = true, value_name = "ID")]
+    /// Only what happened in this task's tree
+    #[arg(long, value_name = "ID")]
     pub(crate) task: Option<String>,
     /// Only what failed or was refused
-    #[arg(long, global = true)]
+    #[arg(long)]
     pub(crate) failed: bool,
     #[command(flatten)]
     pub(crate) period: Period,
@@ -347,23 +351,23 @@ pub(crate) enum Grouping {
 #[derive(Args, Default, PartialEq)]
 pub(crate) struct Period {
     /// From this time on: 2h for two hours ago, 2026-03-06, or 2026-03-06T09:30:00+01:00. The default zone is UTC
-    #[arg(long, global = true, value_name = "TIME", value_parser = moment)]
+    #[arg(long, value_name = "TIME", value_parser = moment)]
     pub(crate) since: Option<Timestamp>,
     /// Only before this time
-    #[arg(long, global = true, value_name = "TIME", value_parser = moment)]
+    #[arg(long, value_name = "TIME", value_parser = moment)]
     pub(crate) until: Option<Timestamp>,
 }
 
 #[derive(Args, Default, PartialEq)]
 pub(crate) struct Limit {
     /// The most to list [default: 50]
-    #[arg(long, global = true, value_name = "N")]
-    limit: Option<std::num::NonZeroUsize>,
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+    limit: Option<usize>,
 }
 
 impl Limit {
     pub(crate) fn given(&self) -> Option<usize> {
-        self.limit.map(Into::into)
+        self.limit
     }
 
     pub(crate) fn count(&self) -> usize {
@@ -371,9 +375,13 @@ impl Limit {
     }
 }
 
+fn span(text: &str) -> Result<Duration, &'static str> {
+    parse_span(text).ok_or("write a length of time with its unit, such as 90d or 12h")
+}
+
 fn moment(text: &str) -> Result<Timestamp, &'static str> {
     let text = text.trim();
-    let ago = || SystemTime::now().checked_sub(humantime::parse_duration(text).ok()?);
+    let ago = || SystemTime::now().checked_sub(parse_span(text)?);
     let written = text.is_ascii().then(|| text.to_uppercase().parse().ok()).flatten();
     written
         .or_else(|| ago().map(Timestamp::from))

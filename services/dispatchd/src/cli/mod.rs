@@ -132,6 +132,9 @@ The token is read from stdin, unless --server-token or DISPATCHD_TOKEN gives it.
     Login {
         /// The address of the admin API
         url: Option<String>,
+        /// Caught here, since clap's own refusal would print it.
+        #[arg(hide = true)]
+        token: Vec<String>,
     },
     /// Forget the stored server and token
     Logout,

@@ -12,7 +12,12 @@ use crate::{
 };
 
 /// Nothing is stored unless the server accepts the token.
-pub(super) async fn login(settings: &Settings, grpc_url: Option<String>) -> Result<()> {
+pub(super) async fn login(
+    settings: &Settings,
+    grpc_url: Option<String>,
+    stray: &[String],
+) -> Result<()> {
+    input::refuse_in_arguments("The token", stray)?;
     let (file, given) = (settings.require_login_file()?, settings.given.clone());
     let grpc_url = grpc_url.or(given.grpc_url.clone()).ok_or_else(|| {
         Code::InvalidInput.because(
@@ -22,7 +27,7 @@ pub(super) async fn login(settings: &Settings, grpc_url: Option<String>) -> Resu
     let grpc_url = base_url("The admin API's URL", &grpc_url)?;
     let token = match &given.token {
         Some(token) => token.clone(),
-        None => input::secret("Token")?.expose().trim().to_owned(),
+        None => input::secret("The token")?.expose().trim().to_owned(),
     };
     let remote = Remote { grpc_url: Some(grpc_url.clone()), token: Some(token), ..given };
     let server = Server { remote, place: Place::Elsewhere };
@@ -32,6 +37,11 @@ pub(super) async fn login(settings: &Settings, grpc_url: Option<String>) -> Resu
     let mut remote = server.remote;
     remote.url = remote.url.or(Some(caller.public_url.clone()).filter(|url| !url.is_empty()));
     remote.save(&file)?;
+    if remote.url.is_none() {
+        output::progress(
+            "warning: `invoke` and `action` need the HTTP address too. Log in with --server-url for those.",
+        );
+    }
     if settings.json {
         return output::json(&to_json(&caller)?);
     }

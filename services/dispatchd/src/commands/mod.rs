@@ -41,7 +41,9 @@ pub(crate) async fn run(settings: &Settings, command: Command) -> Result<ExitCod
         }
         Command::Admin(command) => admin::run(settings, command).await?,
         Command::Migrate => migrate::run(settings).await.map(|()| true)?,
-        Command::Login { url } => login::login(settings, url).await.map(|()| true)?,
+        Command::Login { url, token } => {
+            login::login(settings, url, &token).await.map(|()| true)?
+        }
         Command::Logout => login::logout(settings).map(|()| true)?,
         Command::Schema { kind } => {
             let mut named = FileKind::ALL.into_iter().filter(|known| known.name() == kind);

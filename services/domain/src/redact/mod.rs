@@ -15,6 +15,14 @@ const MARK: &str = "[redacted]";
 /// Anything shorter turns up in ordinary text.
 const MIN_TELLING_BYTES: usize = 6;
 
+/// A part of a JSON secret that is this long is taken for a secret too.
+const MIN_TELLING_LEAF_BYTES: usize = 16;
+
+/// A text is searched a window at a time, since its views take many times its own memory.
+const WINDOW_BYTES: usize = 128 << 10;
+/// Windows overlap by enough for a secret that its encodings have made this many times longer.
+const MAX_SWELLING: usize = 16;
+
 /// All but RFC 3986's unreserved characters.
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
@@ -38,6 +46,27 @@ struct Sought {
 
 impl Redactor {
     pub fn add(&mut self, secret: &str) {
+        self.seek(secret);
+        // A service may echo one field of a key that is JSON, and a long number is read as a float.
+        let mut parts = Vec::from_iter(serde_json::from_str::<Value>(secret));
+        while let Some(part) = parts.pop() {
+            match part {
+                Value::Array(items) => parts.extend(items),
+                Value::Object(fields) => parts.extend(fields.into_values()),
+                Value::String(text) if text.len() >= MIN_TELLING_LEAF_BYTES => self.seek(&text),
+                Value::Number(number) if number.to_string().len() >= MIN_TELLING_LEAF_BYTES => {
+                    self.seek(&number.to_string())
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.secrets.is_empty()
+    }
+
+    fn seek(&mut self, secret: &str) {
         let exact = secret.trim();
         if !exact.is_empty() && self.secrets.iter().all(|known| known.exact != exact) {
             let folded = Some(View::unescaped(exact.as_bytes()).folded().bytes);
@@ -71,13 +100,14 @@ impl Redactor {
     }
 
     pub fn json(&self, value: &mut Value) {
-        if self.secrets.is_empty() {
-            return;
-        }
-        self.leaves(value);
         // A secret that is itself JSON, as a service account's key is, lies in no one leaf.
-        if self.secrets.iter().any(|secret| secret.exact.contains(['"', '[', ','])) {
-            self.whole(value);
+        let is_json = |secret: &&Sought| secret.exact.starts_with(['{', '[']);
+        let structured = Self { secrets: self.secrets.iter().filter(is_json).cloned().collect() };
+        if !structured.is_empty() {
+            structured.whole(value);
+        }
+        if !self.is_empty() {
+            self.leaves(value);
         }
     }
 
@@ -107,13 +137,27 @@ impl Redactor {
     }
 
     fn find(&self, text: &str) -> Vec<Range<usize>> {
+        let longest =
+            self.secrets.iter().map(|secret| secret.exact.len()).max().unwrap_or_default();
+        let overlap = longest * MAX_SWELLING;
+        let (stride, mut found) = (WINDOW_BYTES.max(overlap), Vec::new());
+        for at in (0..text.len()).step_by(stride) {
+            let window = &text.as_bytes()[at..text.len().min(at + stride + overlap)];
+            found.extend(self.find_in(window).into_iter().map(|span| {
+                text.floor_char_boundary(at + span.start)..text.ceil_char_boundary(at + span.end)
+            }));
+        }
+        found
+    }
+
+    fn find_in(&self, text: &[u8]) -> Vec<Range<usize>> {
         let mut found = Vec::new();
         for Sought { exact, folded } in &self.secrets {
-            found.extend(places(text.as_bytes(), exact.as_bytes()));
+            found.extend(places(text, exact.as_bytes()));
             if folded.is_none() {
                 let quoted = Value::from(exact.as_str()).to_string();
                 for escaped in [&quoted[1..quoted.len() - 1], &percent_encoded(exact)] {
-                    found.extend(places(text.as_bytes(), escaped.as_bytes()));
+                    found.extend(places(text, escaped.as_bytes()));
                 }
             }
         }
@@ -121,7 +165,7 @@ impl Redactor {
         let shortest =
             |secret: &Sought| secret.folded.as_ref().map_or(secret.exact.len(), Vec::len);
         if self.secrets.iter().any(|secret| shortest(secret) <= text.len()) {
-            let unescaped = View::unescaped(text.as_bytes());
+            let unescaped = View::unescaped(text);
             for decoded in unescaped.base64_decodings() {
                 // Most of a decoding is noise, in which a short secret would be found by chance.
                 let telling =
@@ -133,10 +177,7 @@ impl Redactor {
             }
             found.extend(self.find_folded(unescaped));
         }
-        let on_characters = |span: Range<usize>| {
-            text.floor_char_boundary(span.start)..text.ceil_char_boundary(span.end)
-        };
-        found.into_iter().map(on_characters).collect()
+        found
     }
 
     fn find_folded(&self, unescaped: View) -> Vec<Range<usize>> {

@@ -83,6 +83,17 @@ fn json_is_redacted_in_keys_numbers_and_across_leaves() {
         ("123456", json!({ "pin": 123_456, "n": 7 }), json!({ "pin": MARK, "n": 7 })),
         ("{\n  \"key\": \"abc\"\n}", json!([{ "key": "abc" }, 1]), json!("[[redacted],1]")),
         ("a/1", json!(["a/1", "a%2F1", "a1"]), json!([MARK, MARK, "a1"])),
+        (
+            r#"{"a":1,"key":"a-long-private-key"}"#,
+            json!({ "key": "a-long-private-key", "a": 1 }),
+            json!({ "key": MARK, "a": 1 }),
+        ),
+        (
+            "12345678901234567890123",
+            serde_json::from_str("[12345678901234567890123]").unwrap(),
+            json!([MARK]),
+        ),
+        ("clé-secrète", json!(r"b'cl\xc3\xa9-secr\xc3\xa8te'"), json!("b'[redacted]'")),
         ("a,b", json!({ "n": 1 }), json!({ "n": 1 })),
     ] {
         knowing(secret).json(&mut value);
@@ -96,4 +107,17 @@ fn overlapping_secrets_leave_no_part() {
     redactor.add("efghijkl");
     redactor.text(&mut text);
     assert_eq!(text, "<[redacted]>");
+}
+
+#[test]
+fn a_secret_that_straddles_two_windows_goes_whole() {
+    let secret = "the \"secret\" é";
+    let spelt = percent_encoded(&STANDARD.encode(json!(secret).to_string()));
+    for inside in [1, spelt.len() / 2, spelt.len() - 1] {
+        let before = ".".repeat(WINDOW_BYTES - inside);
+        assert_eq!(
+            redacted(secret, format!("{before}{spelt}.")).replace(&before, ""),
+            "I[redacted]Ig%3D%3D."
+        );
+    }
 }

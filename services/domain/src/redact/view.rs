@@ -7,7 +7,6 @@ use std::ops::Range;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 
-#[derive(Default)]
 pub(super) struct View {
     pub(super) bytes: Vec<u8>,
     /// For each of `bytes`, the part of the text that it came from.
@@ -17,7 +16,7 @@ pub(super) struct View {
 impl View {
     /// With the escapes of JSON and of URLs undone, however deeply they are nested.
     pub(super) fn unescaped(text: &[u8]) -> Self {
-        let mut view = Self::default();
+        let mut view = Self::with_room(text.len());
         for (at, byte) in (0..u32::MAX).zip(text) {
             view.push(*byte, at..at + 1);
         }
@@ -70,10 +69,18 @@ impl View {
     }
 
     fn filter_map(&self, convert: impl Fn(u8) -> Option<u8>) -> Self {
-        let pairs = self.bytes.iter().zip(&self.sources);
-        let (bytes, sources) =
-            pairs.filter_map(|(byte, source)| Some((convert(*byte)?, source.clone()))).unzip();
-        Self { bytes, sources }
+        let mut kept = Self::with_room(self.bytes.len());
+        for (byte, source) in self.bytes.iter().zip(&self.sources) {
+            if let Some(byte) = convert(*byte) {
+                kept.bytes.push(byte);
+                kept.sources.push(source.clone());
+            }
+        }
+        kept
+    }
+
+    fn with_room(length: usize) -> Self {
+        Self { bytes: Vec::with_capacity(length), sources: Vec::with_capacity(length) }
     }
 }
 
@@ -84,6 +91,7 @@ fn escape_at_end(bytes: &[u8]) -> Option<(usize, Vec<u8>)> {
         [.., b'\\', b'\\'] => Some((2, vec![b'\\'])),
         [.., b'\\', b'n' | b'r' | b't' | b'f'] => Some((2, vec![b' '])),
         [.., b'\\', b'b'] => Some((2, vec![0x08])),
+        [.., b'\\', b'x', a, b] => Some((4, vec![hex(&[*a, *b])?.try_into().ok()?])),
         [.., b'%', a, b] => Some((3, vec![hex(&[*a, *b])?.try_into().ok()?])),
         [before @ .., b'\\', b'u', a, b, c, d] => {
             let last = hex(&[*a, *b, *c, *d])?;

@@ -19,6 +19,7 @@ pub(super) async fn run(settings: &Settings, verb: Events) -> Result<()> {
             Api::with(settings, async |api| show(api, source, id).await).await
         }
         Events::Publish(mut event) => {
+            event.text = event.text.as_deref().map(input::text).transpose()?;
             event.data = event.data.as_deref().map(input::text).transpose()?;
             Api::with(settings, async |api| publish(api, event).await).await
         }

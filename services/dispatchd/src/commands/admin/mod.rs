@@ -105,7 +105,7 @@ impl<'a> Api<'a> {
             table::print(&items)?;
         }
         if more {
-            output::progress(format_args!("These are the first {limit}. --limit gives more."));
+            output::progress(format_args!("The list stops at {limit}. --limit gives more."));
         }
         Ok(())
     }
@@ -121,10 +121,16 @@ impl<'a> Api<'a> {
     }
 }
 
+pub(super) async fn every<T>(
+    page: impl AsyncFnMut(i32, String) -> Result<(Vec<T>, String)>,
+) -> Result<Vec<T>> {
+    Ok(collect(EVERY, page).await?.0)
+}
+
 /// The first `limit` items, and whether there are more. `page` takes a page's size and its token.
 async fn collect<T>(
     limit: usize,
-    page: impl AsyncFn(i32, String) -> Result<(Vec<T>, String)>,
+    mut page: impl AsyncFnMut(i32, String) -> Result<(Vec<T>, String)>,
 ) -> Result<(Vec<T>, bool)> {
     let (mut items, mut token) = (Vec::new(), String::new());
     loop {

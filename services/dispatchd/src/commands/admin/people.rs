@@ -4,10 +4,13 @@ use dispatchd_control::v1;
 use dispatchd_domain::{Code, Result, SERVICE_PREFIX};
 
 use super::{
-    Api, EVERY, got,
+    Api, EVERY, every, got,
     table::{Row, time},
 };
-use crate::cli::admin::{Groups, Orgs, Users};
+use crate::{
+    cli::admin::{Groups, Orgs, Users},
+    output,
+};
 
 pub(super) async fn users(api: &Api<'_>, verb: Users) -> Result<()> {
     let (mut identity, organization) = (api.grpc.identity(), api.org());
@@ -69,19 +72,25 @@ async fn list_users(api: &Api<'_>) -> Result<()> {
 
 pub(super) async fn groups(api: &Api<'_>, verb: Groups) -> Result<()> {
     let (mut identity, organization) = (api.grpc.identity(), api.org());
+    let page = async |page_size, page_token| {
+        let list = v1::ListGroupsRequest { organization: api.org(), page_size, page_token };
+        got(api.grpc.identity().list_groups(list).await)
+            .map(|page| (page.groups, page.next_page_token))
+    };
     let member = match verb {
-        Groups::List(_) => {
-            let page = async |page_size, page_token| {
-                let list = v1::ListGroupsRequest { organization: api.org(), page_size, page_token };
-                got(api.grpc.identity().list_groups(list).await)
-                    .map(|page| (page.groups, page.next_page_token))
-            };
-            return api.list(EVERY, page).await;
-        }
+        Groups::List(_) => return api.list(EVERY, page).await,
         Groups::Add { group, who } => {
-            identity
-                .add_group_member(v1::AddGroupMemberRequest { organization, group, subject: who })
-                .await
+            let add =
+                v1::AddGroupMemberRequest { organization, group: group.clone(), subject: who };
+            let added = identity.add_group_member(add).await;
+            if added.is_ok()
+                && !every(page).await?.iter().any(|known| known.name == group && known.declared)
+            {
+                output::progress(format_args!(
+                    "warning: dispatchd.yaml has no group named {group:?}, so no `allow` list names it."
+                ));
+            }
+            added
         }
         Groups::Remove { group, who } => {
             identity

@@ -14,7 +14,8 @@ use crate::{
 pub(super) async fn run(settings: &Settings, verb: Secrets) -> Result<()> {
     // Before the data folder is taken, since typing a value takes a while.
     let value = match &verb {
-        Secrets::Set { secret, .. } => {
+        Secrets::Set { secret, value: stray, .. } => {
+            input::refuse_in_arguments("A secret's value", stray)?;
             let name: SecretName = secret.name.parse()?;
             input::secret(&format!("The value of {name}"))?.expose().to_owned()
         }
@@ -28,7 +29,7 @@ async fn perform(api: &Api<'_>, verb: Secrets, value: String) -> Result<()> {
     match verb {
         Secrets::List(_) => list(api).await,
         Secrets::Requests => requests(api).await,
-        Secrets::Set { secret: Secret { name, user }, origins } => {
+        Secrets::Set { secret: Secret { name, user }, origins, .. } => {
             let set = v1::SetSecretRequest {
                 organization,
                 name,
@@ -37,13 +38,13 @@ async fn perform(api: &Api<'_>, verb: Secrets, value: String) -> Result<()> {
                 origins,
             };
             let secret = got(vault.set_secret(set).await)?;
-            api.tell(&secret, format_args!("{} is set. {}", secret.name, reach(&secret)))
+            api.tell(&secret, format_args!("{} is set. {}", named(&secret), reach(&secret)))
         }
         Secrets::Grant(Grant { secret: Secret { name, user }, app }) => {
             let grant =
                 v1::GrantSecretRequest { organization, name, owner: user.unwrap_or_default(), app };
             let secret = got(vault.grant_secret(grant).await)?;
-            api.tell(&secret, format_args!("{} is granted. {}", secret.name, reach(&secret)))
+            api.tell(&secret, format_args!("{} is granted. {}", named(&secret), reach(&secret)))
         }
         Secrets::Revoke(Grant { secret: Secret { name, user }, app }) => {
             let revoke = v1::RevokeSecretRequest {
@@ -55,7 +56,7 @@ async fn perform(api: &Api<'_>, verb: Secrets, value: String) -> Result<()> {
             let secret = got(vault.revoke_secret(revoke).await)?;
             api.tell(
                 &secret,
-                format_args!("{} is revoked from {app}. {}", secret.name, reach(&secret)),
+                format_args!("{} is revoked from {app}. {}", named(&secret), reach(&secret)),
             )
         }
         Secrets::Delete(Secret { name, user }) => {
@@ -65,7 +66,7 @@ async fn perform(api: &Api<'_>, verb: Secrets, value: String) -> Result<()> {
                 owner: user.unwrap_or_default(),
             };
             got(vault.delete_secret(delete).await)?;
-            api.done(format_args!("{name} is deleted."))
+            api.done(format_args!("The stored secret {name} is deleted."))
         }
         Secrets::Deny { name, app } => {
             let sentence = format!("The request of {app} for {name} is closed.");
@@ -99,6 +100,10 @@ async fn requests(api: &Api<'_>) -> Result<()> {
     .await
 }
 
+fn named(v1::Secret { name, owner, .. }: &v1::Secret) -> String {
+    if owner.is_empty() { name.clone() } else { format!("{name} of {owner}") }
+}
+
 fn reach(secret: &v1::Secret) -> String {
     let apps = if secret.apps.is_empty() {
         "No app".to_owned()
@@ -113,6 +118,7 @@ fn reach(secret: &v1::Secret) -> String {
 
 fn rotated(rotation: &v1::RotateKeyResponse) -> String {
     let next = match rotation.master_key_file.as_str() {
+        "" if !rotation.master_key_changed => "That key is the same as before.".to_owned(),
         "" => "It needs no other, so DISPATCHD_MASTER_KEY_PREVIOUS can go.".to_owned(),
         file => format!("That key is new. Back up {file} now."),
     };
@@ -132,8 +138,11 @@ impl Row for v1::Secret {
         let owner = if self.owner.is_empty() { "workspace" } else { &self.owner };
         let origins =
             if self.origins.is_empty() { "any".to_owned() } else { self.origins.join(",") };
-        let set =
-            if self.declared { "in dispatchd.yaml".to_owned() } else { time(self.update_time) };
+        let set = match (self.declared, self.hidden) {
+            (true, _) => "in dispatchd.yaml".to_owned(),
+            (false, true) => "stored, but hidden by dispatchd.yaml".to_owned(),
+            (false, false) => time(self.update_time),
+        };
         vec![self.name.clone(), owner.to_owned(), self.apps.join(","), origins, set]
     }
 }

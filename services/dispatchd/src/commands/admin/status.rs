@@ -3,7 +3,7 @@ use dispatchd_domain::{Result, counted};
 use serde_json::{Value, json};
 
 use super::{
-    Api, EVERY, collect, got,
+    Api, every, got,
     table::{self, Row, time},
 };
 use crate::output;
@@ -27,8 +27,8 @@ pub(super) async fn run(api: &Api<'_>) -> Result<()> {
         return output::result("No server is running.");
     }
     table::print(&nodes)?;
-    let stuck = nodes.iter().filter(|node| !node.reload_error.is_empty());
-    stuck.into_iter().try_for_each(|node| {
+    let mut stuck = nodes.iter().filter(|node| !node.reload_error.is_empty());
+    stuck.try_for_each(|node| {
         output::result(format_args!(
             "\nThe last reload on {} failed. {}",
             node.id, node.reload_error
@@ -45,7 +45,7 @@ pub(super) async fn nodes(api: &Api<'_>) -> Result<Vec<v1::Node>> {
             .await)?;
         Ok((page.nodes, page.next_page_token))
     };
-    Ok(collect(EVERY, page).await?.0)
+    every(page).await
 }
 
 impl Row for v1::Node {

@@ -1,13 +1,14 @@
 //! Tries for real what `check` can only read.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+mod secrets;
+
+use std::{sync::Arc, time::Duration};
 
 use dispatchd_a2a::wire::methods;
 use dispatchd_admin::summary;
 use dispatchd_control::{error_of, v1};
 use dispatchd_domain::{
-    AppName, Code, ContextId, Exchange, MessageId, Part, Principal, Proof, Request, Result,
-    SecretName, counted,
+    AppName, Code, ContextId, Exchange, MessageId, Part, Principal, Proof, Request, Result, counted,
 };
 use dispatchd_models::{Models, Prompt};
 use dispatchd_net::{Http, Url};
@@ -29,8 +30,8 @@ pub(super) async fn run(settings: &Settings) -> Result<bool> {
         return report(vec![("server".into(), server(settings).boxed_local())], settings.json)
             .await;
     }
-    // The folder is what is in question, whatever login is stored.
-    let settings = &settings.on_this_folder();
+    // Two checks need the data folder, and the second keeps it.
+    let (here, folder) = (&settings.for_own_data(), &tokio::sync::Mutex::new(()));
     let workspace = settings.require_workspace().map(|(workspace, _)| workspace);
     let models = Models::new(Http::new()?);
     let mut checks: Vec<Check<'_>> = vec![(
@@ -38,7 +39,13 @@ pub(super) async fn run(settings: &Settings) -> Result<bool> {
         async { workspace.as_ref().map(summary).map_err(Clone::clone) }.boxed_local(),
     )];
     if let Ok(workspace) = &workspace {
-        checks.push(("database".into(), database(settings, workspace).boxed_local()));
+        checks.push(("database".into(), in_turn(folder, database(here)).boxed_local()));
+        if !secrets::uses(workspace).is_empty() {
+            checks.push((
+                "secrets".into(),
+                in_turn(folder, secrets::check(here, workspace)).boxed_local(),
+            ));
+        }
         checks.push(("bus".into(), bus(settings, workspace).boxed_local()));
         checks.extend(workspace.models.iter().map(|(name, declared)| {
             (format!("model {name}"), model(&models, declared).boxed_local())
@@ -55,6 +62,11 @@ pub(super) async fn run(settings: &Settings) -> Result<bool> {
         }
     }
     report(checks, settings.json).await
+}
+
+async fn in_turn<T>(queue: &tokio::sync::Mutex<()>, check: impl Future<Output = T>) -> T {
+    let _turn = queue.lock().await;
+    check.await
 }
 
 async fn report(checks: Vec<Check<'_>>, as_json: bool) -> Result<bool> {
@@ -103,56 +115,13 @@ async fn server(settings: &Settings) -> Result<String> {
     .await
 }
 
-/// The vault is in the database, and one process at a time has the data folder, so it is one check.
-async fn database(settings: &Settings, workspace: &Workspace) -> Result<String> {
-    let settings = &settings.without_model();
-    let found = match node::locate(settings).await? {
-        Ok(location) => Store::probe(&location).await?,
+async fn database(settings: &Settings) -> Result<String> {
+    match node::locate(settings).await? {
+        Ok(location) => Store::probe(&location).await,
         Err(running) => {
-            format!("in use by the server at {}; {}", running.http, server(settings).await?)
-        }
-    };
-    if workspace.stored_secrets().next().is_none() {
-        return Ok(found);
-    }
-    let unready =
-        Server::with(settings, async |server| unready_secrets(server, workspace).await).await?;
-    if !unready.is_empty() {
-        return Err(Code::SecretDenied.because(format!("{found}; but {}", unready.join("; "))));
-    }
-    Ok(format!("{found}; every secret is set and granted"))
-}
-
-/// What the workspace uses and the vault would not give to anyone.
-async fn unready_secrets(server: &Server, workspace: &Workspace) -> Result<Vec<String>> {
-    let (mut vault, mut held) = (server.admin(None).await?.vault(), Vec::new());
-    let mut list = v1::ListSecretsRequest { page_size: 1000, ..Default::default() };
-    loop {
-        let page = vault.list_secrets(list.clone()).await.map_err(error_of)?.into_inner();
-        held.extend(page.secrets);
-        list.page_token = page.next_page_token;
-        if list.page_token.is_empty() {
-            break;
+            Ok(format!("in use by the server at {}; {}", running.http, server(settings).await?))
         }
     }
-    let named = |name: &SecretName| {
-        Vec::from_iter(held.iter().filter(|secret| secret.name == name.as_str()))
-    };
-    let unset =
-        workspace.stored_secrets().filter(|name| named(name).is_empty()).collect::<BTreeSet<_>>();
-    let mut unready =
-        Vec::from_iter(unset.iter().map(|name| format!("the secret {name} is not set")));
-    for app in workspace.apps.values() {
-        let is_granted = |name: &SecretName| {
-            named(name).iter().any(|secret| secret.apps.contains(&app.name.to_string()))
-        };
-        let lacking =
-            app.secrets().into_iter().filter(|name| !unset.contains(name) && !is_granted(name));
-        unready.extend(
-            lacking.map(|name| format!("the secret {name} is not granted to {}", app.name)),
-        );
-    }
-    Ok(unready)
 }
 
 async fn bus(settings: &Settings, workspace: &Workspace) -> Result<String> {
