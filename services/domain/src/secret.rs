@@ -47,7 +47,7 @@ pub struct SecretValue(SecretString);
 impl SecretValue {
     pub const MAX_BYTES: usize = 64 << 10;
 
-    /// Takes text as `echo` or an editor gives it. One line loses its line end. Several stay whole,
+    /// Takes text as `echo` or an editor gives it. One line loses the white space around it. Several stay whole,
     /// since some readers of PEM need the last one.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let refuse = |cause: &str| Code::InvalidInput.because(format!("A secret's value {cause}."));
@@ -57,8 +57,8 @@ impl SecretValue {
         let text = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
         let text = text.ok_or_else(|| refuse("must be UTF-8 text. Put anything else in base64"))?;
         let text = text.trim_start_matches('\u{feff}');
-        let line = text.trim_end_matches(['\r', '\n']);
-        if line.trim().is_empty() {
+        let line = text.trim();
+        if line.is_empty() {
             return Err(refuse("cannot be empty"));
         }
         Ok(Self(if line.contains('\n') { text } else { line }.into()))
@@ -121,7 +121,7 @@ mod tests {
             ("key", "key"),
             ("key\n", "key"),
             ("\u{feff}key\r\n\r\n", "key"),
-            (" key \n", " key "),
+            (" a key \n \n", "a key"),
             (pem, pem),
         ] {
             assert_eq!(SecretValue::from_bytes(given.as_bytes()).unwrap().expose(), kept);

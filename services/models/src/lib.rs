@@ -103,7 +103,7 @@ impl Models {
             && let Some(name) = &remote.vaulted_key
         {
             let key = keys.key(name, Origin::from(&remote.base_url)).await?;
-            let keyed = Remote { api_key: Some(key.expose().trim().to_owned()), ..*remote.clone() };
+            let keyed = Remote { api_key: Some(key.expose().to_owned()), ..*remote.clone() };
             return remote::reply(&self.http, &keyed, prompt, sink).await;
         }
         self.ask(model, prompt, sink).await

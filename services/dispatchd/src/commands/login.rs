@@ -27,7 +27,7 @@ pub(super) async fn login(
     let grpc_url = base_url("The admin API's URL", &grpc_url)?;
     let token = match &given.token {
         Some(token) => token.clone(),
-        None => input::secret("The token")?.expose().trim().to_owned(),
+        None => input::secret("The token")?.expose().to_owned(),
     };
     let remote = Remote { grpc_url: Some(grpc_url.clone()), token: Some(token), ..given };
     let server = Server { remote, place: Place::Elsewhere };
