@@ -47,8 +47,8 @@ pub struct SecretValue(SecretString);
 impl SecretValue {
     pub const MAX_BYTES: usize = 64 << 10;
 
-    /// Takes text as `echo` or an editor gives it. One line loses the white space around it. Several stay whole,
-    /// since some readers of PEM need the last one.
+    /// Takes text as `echo` or an editor gives it. One line loses the white space around it.
+    /// Several stay whole, since some readers of PEM need the last line end.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let refuse = |cause: &str| Code::InvalidInput.because(format!("A secret's value {cause}."));
         if bytes.len() > Self::MAX_BYTES {

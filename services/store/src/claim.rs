@@ -25,7 +25,6 @@ pub struct Claim {
     pub(crate) org: String,
     root: ConversationId,
     epoch: i64,
-
     inbox_written: i64,
     /// All that a conversation made a moment ago holds, which saves reading it back.
     first_request: Option<Arc<Request>>,
@@ -39,7 +38,6 @@ impl Claim {
             org,
             root,
             epoch: 1,
-
             inbox_written: 1,
             first_request: Some(request.clone()),
         }

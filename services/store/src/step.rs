@@ -136,7 +136,9 @@ impl Commit {
         .bind(after)
         .bind(inbox_written)
         .bind(ended)
-        .bind(JOURNAL_FORMAT).bind(i64::from(then == Ownership::Keep)).bind((then != Ownership::Park).then(|| Timestamp::now().0))
+        .bind(JOURNAL_FORMAT)
+        .bind(i64::from(then == Ownership::Keep))
+        .bind((then != Ownership::Park).then(|| Timestamp::now().0))
         .execute(&mut *tx.sql)
         .await?;
         Ok(done.rows_affected() == 1)
