@@ -94,6 +94,8 @@ CREATE TABLE event (
     id         TEXT   NOT NULL,
     app        TEXT   NOT NULL,
     task_id    TEXT   NOT NULL,
+    -- The earlier task that the message went on with. An answer to a question is stored as no task of its own.
+    continued  TEXT,
     -- Of the app and the body.
     digest     TEXT   NOT NULL,
     duplicates BIGINT NOT NULL DEFAULT 0,

@@ -29,11 +29,17 @@ rules:
     say: Which order? Try "Where is order 1042?".
 
   - app: billing
+    agent: refunder
     when: refund \$(?<dollars>\d+) \D*(?<order>\d+)
     calls:
       - tool: refund-order
         input: { order: "${match.order}", cents: "${match.dollars}00", reason: "${message}" }
     say: Refunded ${result.0.cents} cents of order ${result.0.order_id}.
+  - app: billing
+    when: refund \$(?<dollars>\d+) \D*(?<order>\d+)
+    calls:
+      - { tool: agent-teams, input: { action: spawn, agent: auditor, task: "Check order ${match.order}" } }
+      - { tool: agent-teams, input: { action: spawn, agent: refunder, task: "${message}" } }
   - app: billing
     when: order\D*(?<order>\d+)
     calls: [{ tool: get-invoice, input: { order: "${match.order}" } }]

@@ -2,7 +2,7 @@
 
 use std::{error::Error, fs, path::PathBuf};
 
-const FILES: [&str; 6] = ["agent", "audit", "event", "identity", "task", "vault"];
+const FILES: [&str; 7] = ["agent", "approval", "audit", "event", "identity", "task", "vault"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");

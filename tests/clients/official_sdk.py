@@ -23,9 +23,9 @@ from openapi_spec_validator import validate
 URL, TOKEN = sys.argv[1:]
 
 
-def request(text):
+def request(text, **ids):
     return SendMessageRequest(
-        message=Message(message_id=str(uuid.uuid4()), role=Role.ROLE_USER, parts=[Part(text=text)])
+        message=Message(message_id=str(uuid.uuid4()), role=Role.ROLE_USER, parts=[Part(text=text)], **ids)
     )
 
 
@@ -69,6 +69,17 @@ async def cancels(client):
         assert [item async for item in listener][-1].status_update.status.state == TaskState.TASK_STATE_CANCELED
 
 
+async def answers(client):
+    items = [item async for item in client.send_message(request('ask shop call ask-user {"question": "Which?"}'))]
+    task, status = items[0].task, items[-1].status_update.status
+    assert status.state == TaskState.TASK_STATE_INPUT_REQUIRED
+    assert status.message.parts[1].data.struct_value["question"]["question"] == "Which?"
+
+    items = [item async for item in client.send_message(request("red", task_id=task.id, context_id=task.context_id))]
+    assert items[0].task.id == task.id
+    assert (await client.get_task(GetTaskRequest(id=task.id))).artifacts[0].parts[0].text == "[[red]]"
+
+
 async def main():
     async with httpx.AsyncClient(headers={"Authorization": f"Bearer {TOKEN}"}, timeout=60) as http:
         card = await A2ACardResolver(http, URL).get_agent_card()
@@ -78,6 +89,7 @@ async def main():
         client = await create_client(card, ClientConfig(httpx_client=http))
         await streams(client)
         await cancels(client)
+        await answers(client)
         validate((await http.get(f"{URL}/apps/shop/openapi.json")).raise_for_status().json())
     print("ok")
 

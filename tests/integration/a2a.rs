@@ -16,7 +16,7 @@ async fn the_official_python_client_works() {
     let fake = Fake::start();
     let site = Site::with_fake(Engine::Embedded, &fake).await;
     site.action("find", "readOnly: true\ninput: { n: integer, tags: 'string[]?' }\noutputSchema: { type: object }\ncommand: [cat]");
-    let server = site.serve().await;
+    let server = site.refund("needsApproval: true").serve().await;
     let script = repository().join("tests/clients/official_sdk.py");
     let mut python = site.program(
         &setting("DISPATCHD_TEST_PYTHON"),

@@ -30,6 +30,8 @@ enum Takes {
     Admin,
     /// An admin, and to a member the thing is not there.
     AdminElseHidden,
+    /// One whom the approval names, and to another member it is not there.
+    ApproverElseHidden,
     /// An admin of `default`.
     Operator,
     ServerOwner,
@@ -37,7 +39,7 @@ enum Takes {
 }
 
 /// For each RPC, a request on the organization `default` that succeeds for a strong enough caller.
-fn cases(task: &Value, token: &Value) -> Vec<(&'static str, Takes, Value)> {
+fn cases(task: &Value, token: &Value, approval: &Value) -> Vec<(&'static str, Takes, Value)> {
     use Takes::*;
     let (secret, grant) = (json!({ "name": "PAY" }), json!({ "name": "PAY", "app": "shop" }));
     let (ben, task) = (json!({ "subject": "ben@example.com" }), json!({ "id": task }));
@@ -79,7 +81,11 @@ fn cases(task: &Value, token: &Value) -> Vec<(&'static str, Takes, Value)> {
         ("ListUsage", Admin, ben),
         ("GetTaskTree", AdminElseHidden, task.clone()),
         ("WatchTask", AdminElseHidden, task.clone()),
+        ("ExtendTask", AdminElseHidden, merged(task.clone(), json!({ "tokens": 0 }))),
         ("CancelTask", AdminElseHidden, task),
+        ("ListApprovals", Member, json!({})),
+        ("GetApproval", AdminElseHidden, json!({ "id": approval })),
+        ("DecideApproval", ApproverElseHidden, json!({ "id": approval, "decision": "DENY" })),
         ("PublishEvent", Admin, merged(event.clone(), json!({ "app": "shop", "text": "hi" }))),
         ("ListEvents", Admin, json!({})),
         ("GetEvent", Admin, event),
@@ -94,10 +100,13 @@ struct Callers {
     /// Each lacks the role or the scope.
     weak: [String; 4],
     admin: String,
+    approver: String,
 }
 
 async fn stage(fake: &Fake) -> (Site, Server, Callers) {
-    let site = Site::with_secret(Engine::Embedded, fake).await;
+    let mut site = Site::with_secret(Engine::Embedded, fake).await;
+    site.configure("openai-compatible", "", "budgets: { perTask: { tokens: 3000 } }");
+    site.refund("needsApproval: true\napproval: { by: [cai@example.com] }");
     site.app("private", "allow: []").app("dispatch", "allow: []");
     for app in ["private", "dispatch"] {
         site.write(
@@ -121,6 +130,7 @@ async fn stage(fake: &Fake) -> (Site, Server, Callers) {
             jwt(json!({ "sub": "ops@example.com" }), SECRET),
         ],
         admin: owner.token("", "ops@example.com", "ADMIN", &["admin"]).await,
+        approver: owner.token("", "cai@example.com", "MEMBER", &["approve"]).await,
     };
     (site, server, callers)
 }
@@ -145,9 +155,10 @@ async fn every_rpc_refuses_no_token_another_organization_and_too_weak_a_role() {
     let (_site, server, callers) = stage(&fake).await;
     let ben = server.member("ben@example.com").app("shop");
     ben.ask(r#"call request-secret {"name": "PAY"}"#).await;
-    let task = ben.begin(message("call slow-charge")).await;
+    let task = ben.ask(&"over the budget ".repeat(1000)).await["id"].take();
+    let approval = ben.call("refund", json!({})).await.1["approval"]["id"].take();
     let token = server.admin.call("CreateToken", json!({ "subject": "ben@example.com" })).await;
-    let cases = cases(&task, &token["token"]["id"]);
+    let cases = cases(&task, &token["token"]["id"], &approval);
 
     let declared = PROTOS.services().map(|service| service.full_name().to_owned());
     assert_eq!(served(&server).await, declared.chain(PUBLIC_SERVICES.map(str::to_owned)).collect());
@@ -187,7 +198,7 @@ async fn every_rpc_refuses_no_token_another_organization_and_too_weak_a_role() {
             for_foreigner,
             "{name} from another organization"
         );
-        if takes == Takes::AdminElseHidden {
+        if matches!(takes, Takes::AdminElseHidden | Takes::ApproverElseHidden) {
             assert_eq!(
                 code(Some(&callers.foreigner), &plain).await,
                 Code::NotFound,
@@ -198,7 +209,7 @@ async fn every_rpc_refuses_no_token_another_organization_and_too_weak_a_role() {
         let for_weak = |token: &str| match takes {
             Takes::Member => Code::Ok,
             Takes::OwnToken if token.starts_with("dpd_") => Code::Ok,
-            Takes::AdminElseHidden => Code::NotFound,
+            Takes::AdminElseHidden | Takes::ApproverElseHidden => Code::NotFound,
             _ => Code::PermissionDenied,
         };
         // Using an app takes the role alone, which the last two have.
@@ -213,6 +224,9 @@ async fn every_rpc_refuses_no_token_another_organization_and_too_weak_a_role() {
 
         let (enough, too_little) = match takes {
             Takes::Node => (NODE_TOKEN, vec![&callers.admin, ADMIN_TOKEN]),
+            Takes::ApproverElseHidden => {
+                (callers.approver.as_str(), vec![&callers.admin, NODE_TOKEN])
+            }
             Takes::ServerOwner => (ADMIN_TOKEN, vec![&callers.admin, NODE_TOKEN]),
             _ => (callers.admin.as_str(), vec![NODE_TOKEN]),
         };
@@ -233,7 +247,16 @@ async fn every_route_refuses_no_token_another_organization_and_too_weak_a_role()
     let (_site, server, callers) = stage(&fake).await;
     let send = json!({ "jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": { "message": message("hi") } });
 
+    let approval =
+        server.member("ben@example.com").app("shop").call("refund", json!({})).await.1["approval"]
+            .take();
+
     for pattern in dispatchd_gateway::paths() {
+        // Who is no party to an approval is not told that it exists.
+        let (insider, refused) = match pattern.as_str() {
+            "/approvals/{id}" => (&callers.approver, 404),
+            _ => (&callers.admin, 403),
+        };
         // The methods that it serves, their body, and whether it is public.
         let (served, body, is_public) = match pattern.trim_start_matches("/apps/{app}") {
             "/healthz" | "/readyz" => (vec![Method::GET, Method::HEAD], json!({}), true),
@@ -241,9 +264,15 @@ async fn every_route_refuses_no_token_another_organization_and_too_weak_a_role()
             "/openapi.json" => (vec![Method::GET], json!({}), false),
             "/a2a" => (vec![Method::POST], send.clone(), false),
             "/actions/{action}" => (vec![Method::GET, Method::POST], json!({}), false),
+            "/approvals/{id}" => {
+                (vec![Method::GET, Method::POST], json!({ "decision": "deny" }), false)
+            }
             _ => panic!("give {pattern} a case"),
         };
-        let path = pattern.replace("{app}", "private").replace("{action}", "run");
+        let path = pattern
+            .replace("{app}", "private")
+            .replace("{action}", "run")
+            .replace("{id}", id(&approval));
         let attempt = async |method: &Method, token: Option<&str>| {
             let request = server.with_token(token).request(method.clone(), &path);
             let response =
@@ -254,7 +283,7 @@ async fn every_route_refuses_no_token_another_organization_and_too_weak_a_role()
         for method in
             [Method::GET, Method::HEAD, Method::POST, Method::PUT, Method::PATCH, Method::DELETE]
         {
-            let status = attempt(&method, Some(&callers.admin)).await.0;
+            let status = attempt(&method, Some(insider)).await.0;
             assert_eq!(
                 status == 200,
                 served.contains(&method),
@@ -265,7 +294,11 @@ async fn every_route_refuses_no_token_another_organization_and_too_weak_a_role()
         for method in &served {
             for token in outsiders.map(Some).into_iter().chain([None]) {
                 let (status, text) = attempt(method, token).await;
-                let expected = if is_public { 200 } else { token.map_or(401, |_| 403) };
+                let expected = if is_public {
+                    200
+                } else {
+                    token.map_or(401, |token| if token == NODE_TOKEN { 403 } else { refused })
+                };
                 assert_eq!(status, expected, "{method} {path} with {token:?}");
                 assert!(!text.contains("Runs."), "{method} {path} shows a private action");
             }

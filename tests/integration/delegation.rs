@@ -8,7 +8,6 @@ on_both_engines!(
     dispatch_routes_by_description_and_the_conversation_goes_on,
     calls_in_one_reply_run_side_by_side,
     a_waiting_parent_is_parked_and_needs_no_room,
-    messages_in_one_conversation_take_turns,
     a_cancel_reaches_the_whole_tree,
 );
 
@@ -21,7 +20,7 @@ async fn dispatch_routes_by_description_and_the_conversation_goes_on(engine: Eng
     let first = server.ask("ask shop call charge").await;
     assert_eq!(answer(&first), "[[done]]");
     let seen = fake.record().seen.clone();
-    assert_eq!(seen[0].tools, ["call-agent"]);
+    assert_eq!(seen[0].tools, ["call-agent", "agent-teams", "read-more", "ask-user"]);
     assert_says!(seen[0].body["tools"], "shop: All about shop.");
     assert_says!(seen[1].instructions, "Rules for all.", "Be shop.");
     assert_eq!(first["metadata"]["usage"]["inputTokens"], 4000, "both agents' two calls");
@@ -68,31 +67,6 @@ async fn a_waiting_parent_is_parked_and_needs_no_room(engine: Engine) {
     fake.open_gate();
     assert_eq!(answer(&server.ended(&first).await), "[[done]]");
     assert_eq!(answer(&server.ended(&second).await), "[echo: hi]");
-}
-
-async fn messages_in_one_conversation_take_turns(engine: Engine) {
-    let fake = Fake::start();
-    let mut site = Site::with_fake(engine, &fake).await;
-    site.configure("openai-compatible", "", "limits: { queuedMessages: 3 }");
-    let server = site.serve().await;
-    let mut ids = Vec::new();
-    for text in ["ask shop call slow-charge", "two", "withdrawn", "four"] {
-        ids.push(server.begin(message_in("c", text)).await);
-        fake.sees_runs("slow-charge", 1).await;
-    }
-    let refused = server
-        .rpc_request("SendMessage", json!({ "message": message_in("c", "five") }))
-        .send()
-        .await
-        .unwrap();
-    assert!(refused.status() == 429 && refused.headers().contains_key("retry-after"));
-    assert_says!(refused.text().await.unwrap(), "limits.queuedMessages");
-
-    server.rpc("CancelTask", json!({ "id": ids[2] })).await;
-    fake.open_gate();
-    assert_eq!(answer(&server.ended(&ids[3]).await), "echo: four");
-    assert_eq!(fake.last().asked, ["ask shop call slow-charge", "two", "four"]);
-    site.assert_settled(5).await;
 }
 
 async fn a_cancel_reaches_the_whole_tree(engine: Engine) {

@@ -86,6 +86,10 @@ async fn the_examples_in_the_docs_run() {
         ("docs/workspace.md", "true"),
         ("docs/actions.md", shop),
         ("docs/models.md", shop),
+        ("docs/teams.md", shop),
+        ("docs/approvals.md", shop),
+        ("docs/conversations.md", shop),
+        ("docs/budgets.md", shop),
         ("docs/http.md", shop),
         ("docs/cli.md", shop),
         ("docs/access.md", shop),
@@ -123,8 +127,10 @@ fn every_test_that_the_architecture_names_exists() {
         Regex::new(r"`(\w+)::(\w+_\w+_\w+)`").unwrap().captures_iter(&page).collect();
     assert!(named.len() > 10);
     for test in named {
-        let file =
-            if &test[1] == "properties" { "services/turn/tests" } else { "tests/integration" };
-        assert_says!(self::page(&format!("{file}/{}.rs", &test[1])), format!("fn {}(", &test[2]));
+        let file = match &test[1] {
+            "properties" => "services/turn/tests/properties/main.rs".to_owned(),
+            module => format!("tests/integration/{module}.rs"),
+        };
+        assert_says!(self::page(&file), format!("fn {}(", &test[2]));
     }
 }

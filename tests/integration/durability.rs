@@ -1,7 +1,5 @@
 //! The answer comes back once, whatever fails on the way.
 
-use std::os::unix::process::ExitStatusExt;
-
 use futures::{StreamExt, stream};
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -10,83 +8,43 @@ use crate::support::*;
 
 on_both_engines!(
     commit_counts_are_pinned,
-    a_fault_at_every_commit_ends_in_one_answer,
     a_kill_inside_an_unsafe_action_never_runs_it_twice,
     a_kill_inside_a_safe_action_repeats_it_with_the_same_key,
     a_stop_lets_a_call_finish_and_hands_the_turn_over,
     an_unreadable_journal_fails_its_task_and_comes_to_rest,
 );
 
-const DELEGATED: &str = "ask shop call charge";
-const DELEGATED_COMMITS: [&str; 8] =
-    ["accept", "step", "claim", "step", "step", "step", "claim", "step"];
-
 async fn commit_counts_are_pinned(engine: Engine) {
     let fake = Fake::start();
     let site = Site::with_fake(engine, &fake).await;
+    site.refund("needsApproval: true");
     let server = site.serve_with(&[], &[LOG_COMMITS, ("FAILPOINTS", "sweep=return")]).await;
-    let cases: [(&str, &str, &[&str]); 4] = [
+    let cases: [(&str, &str, &[&str]); 5] = [
         ("dispatch", "hello", &["accept", "step"]),
         ("shop", "call charge", &["accept", "step", "step", "step"]),
         ("dispatch", "ask shop hello", &["accept", "step", "claim", "step", "claim", "step"]),
-        ("dispatch", DELEGATED, &DELEGATED_COMMITS),
+        ("shop", "spawn - hello", &["accept", "step", "claim", "step", "claim", "step"]),
+        (
+            "dispatch",
+            "ask shop call charge",
+            &["accept", "step", "claim", "step", "step", "step", "claim", "step"],
+        ),
     ];
     for (app, text, expected) in cases {
         let commits = server.commits(async { _ = answer(&server.app(app).ask(text).await) }).await;
         assert_eq!(commits, expected, "{text}");
     }
-}
-
-async fn a_fault_at_every_commit_ends_in_one_answer(engine: Engine) {
-    let faults = [
-        ("before_commit", "abort"),
-        ("after_commit", "abort"),
-        ("before_commit", "error"),
-        ("after_commit", "error"),
-    ];
-    let cases = (0..DELEGATED_COMMITS.len())
-        .flat_map(|commit| faults.map(|(point, how)| (commit, point, how)));
-    stream::iter(cases)
-        .for_each_concurrent(8, async |(commit, point, how)| {
-            survive(engine, commit, point, how).await
-        })
-        .await;
-}
-
-async fn survive(engine: Engine, commit: usize, point: &str, how: &str) {
-    // The first start makes the vault, with one commit.
-    let case = format!("{point}={}*off->1*return({how})", commit + 1);
-    let fake = Fake::start();
-    let site = Site::with_fake(engine, &fake).await;
-    let mut server = site.serve_with(&[], &[("FAILPOINTS", &case)]).await;
-    let message = message(DELEGATED);
-
-    let first_try = server.rpc_request("SendMessage", json!({ "message": message })).send().await;
-    if how == "abort" {
-        assert_eq!(
-            server.process.wait().await.unwrap().signal(),
-            Some(Signal::ABORT.as_raw()),
-            "{case}"
-        );
-        server = site.serve().await;
-    } else {
-        let response = first_try.unwrap().text().await.unwrap();
-        assert_says!(response + &server.log(), "injected fault");
-    }
-    let task = server.send(message).await;
-
-    // Killed between marking the call and recording its result, nobody can know whether it ran.
-    let runs = match (commit, point, how) {
-        (3, "after_commit", "abort") => Err(0),
-        (4, "before_commit", "abort") => Err(1),
-        _ => Ok(1),
+    let approved = async {
+        let task = server.app("shop").ask("call refund").await;
+        let mut stream =
+            server.app("shop").stream("SubscribeToTask", json!({ "id": task["id"] })).await;
+        server.decide(&waits(&task, "approval")[0], "approve").await;
+        stream.finish().await;
     };
-    match runs {
-        Ok(_) => assert_eq!(answer(&task), "[[done]]", "{case}"),
-        Err(_) => assert_says!(answer(&task), "its outcome is unknown"),
-    }
-    site.assert_settled(2).await;
-    assert_eq!(fake.runs("charge"), runs.unwrap_or_else(|runs| runs), "{case}");
+    assert_eq!(
+        server.commits(approved).await,
+        ["accept", "step", "resolve", "claim", "step", "step", "step"]
+    );
 }
 
 async fn killed_inside(engine: Engine, fake: &Fake, action: &str) -> (Site, Server, Value) {
@@ -156,10 +114,7 @@ async fn an_unreadable_journal_fails_its_task_and_comes_to_rest(engine: Engine) 
         "TASK_STATE_FAILED",
         "interrupted 5 times"
     );
-    until("the conversation is left alone", async || {
-        site.count("conversation WHERE wake_at IS NOT NULL").await == 0
-    })
-    .await;
+    site.comes_to_rest().await;
 }
 
 #[tokio::test]

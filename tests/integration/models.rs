@@ -100,30 +100,6 @@ async fn after_a_kill_during_a_tool_the_history_is_still_valid() {
 }
 
 #[tokio::test]
-async fn a_small_window_drops_whole_turns() {
-    for_each_provider(async |provider| {
-        let (fake, _site, server) = setup(provider, "contextWindow: 1000").await;
-        for turn in 0..10 {
-            let task = server
-                .app("shop")
-                .send(message_in("c", &format!("turn {turn}\ncall charge\ncall charge")))
-                .await;
-            assert_eq!(answer(&task), "[done | done]");
-        }
-        let asked = fake.last().asked;
-        assert!(
-            (2..10).contains(&asked.len()) && asked.last().unwrap().starts_with("turn 9"),
-            "{asked:?}"
-        );
-        // Dropping a turn unbinds the thinking after it, which only the provider can tell us.
-        fake.record()
-            .rejections
-            .retain(|rejection| !rejection.contains("bound to a different conversation"));
-    })
-    .await;
-}
-
-#[tokio::test]
 async fn signed_thinking_survives_a_change_of_instructions() {
     let (fake, site, server) = setup("anthropic", "").await;
     answer(&server.app("shop").send(message_in("c", "call charge")).await);
@@ -271,12 +247,6 @@ async fn each_failure_reaches_the_asker_with_its_cause() {
             1,
             "MODEL_DENIED",
             "bad key [redacted]",
-        ),
-        (
-            fail(400, json!({ "code": "context_length_exceeded" })),
-            1,
-            "MODEL_REJECTED",
-            "contextWindow",
         ),
         (chunk(json!({ "refusal": "I will not" }), "stop"), 1, "MODEL_REJECTED", "I will not"),
         (chunk(half_call, "length"), 1, "MODEL_REJECTED", "maxOutputTokens"),

@@ -62,7 +62,7 @@ async fn accept(
 ) -> Result<Accepted> {
     let source = EventSource::a2a(&request.app, &request.principal.subject);
     let dedup_for = std::time::Duration::from_secs(3600);
-    store.task_accept(request, source, Intake { max_queued, dedup_for, claim }).await
+    store.task_accept(request, source, Intake { max_queued, dedup_for, claim, answers: true }).await
 }
 
 fn audit() -> Audit {
@@ -76,6 +76,9 @@ async fn claimed(store: &Store, request: &Arc<Request>) -> Claim {
 /// The first step of a conversation.
 fn step(request: &Arc<Request>, more: Vec<Entry>, release: bool) -> Arc<Step> {
     Arc::new(Step {
+        long_results: Vec::new(),
+        settlements: Vec::new(),
+        serving: None,
         position: 0,
         entries: [vec![Entry::Asked(request.clone())], more].concat(),
         audits: Vec::new(),

@@ -25,7 +25,7 @@ async fn check_reports_every_error_with_file_line_and_remedy() {
         .write("apps/bare/actions/.keep", "");
     site.action("a", "readonly: true\ninput:\n  id: strng\ntimeout: soon\nresult: 1 +\nhttp:\n  url: https://${input.id}/x\n  json:\n    x: ${input.idd}");
     site.action("b", "sql: SELECT :nothing\ncommand: [cat]\nallow:")
-        .action("c", "needsApproval: true\nhttp: { url: '${keys.URL}' }");
+        .action("c", "needApproval: true\nhttp: { url: '${keys.URL}' }");
     site.action("d", "input: [")
         .action("call-agent", "sql: SELECT 'x")
         .write("apps/shop/actions/e.yaml", "sql: SELECT 1");
@@ -50,7 +50,7 @@ async fn check_reports_every_error_with_file_line_and_remedy() {
         ("apps/shop/actions/b.yaml", 1, "2 runners", "exactly one"),
         ("apps/shop/actions/b.yaml", 2, "unknown input field `nothing`", "define it"),
         ("apps/shop/actions/b.yaml", 4, "`allow` has no value", "[]"),
-        ("apps/shop/actions/c.yaml", 2, "unknown key `needsApproval`", "Remove it"),
+        ("apps/shop/actions/c.yaml", 2, "unknown key `needApproval`", "`needsApproval`"),
         ("apps/shop/actions/c.yaml", 3, "a secret would choose the server", "${env.NAME}"),
         ("apps/shop/actions/call-agent.yaml", 1, "built-in tool", "Rename"),
         ("apps/shop/actions/call-agent.yaml", 2, "never closed", "Close it"),
@@ -110,6 +110,33 @@ async fn check_finds_what_would_otherwise_go_wrong_in_silence() {
             command("input: { n: { type: integer, default: x } }"),
             "3: error: the default",
         ),
+        ("actions/a.yaml", command("needsApproval:"), "3: error: `needsApproval` has no value"),
+        ("actions/a.yaml", command("needsApproval: yes"), "3: error: unknown CEL variable `yes`"),
+        (
+            "actions/a.yaml",
+            command("approval: { expires: 1h }"),
+            "3: error: `approval` does nothing",
+        ),
+        (
+            "actions/a.yaml",
+            command("needsApproval: true\napproval:\n  by:"),
+            "5: error: `by` has no value",
+        ),
+        (
+            "actions/a.yaml",
+            command("needsApproval: true\napproval: { by: [] }"),
+            "4: error: `approval.by`",
+        ),
+        (
+            "actions/a.yaml",
+            command("needsApproval: true\napproval: { by: [group:x] }"),
+            "4: error: unknown group",
+        ),
+        (
+            "actions/a.yaml",
+            command("needsApproval: true\napproval: { by: [service:x] }"),
+            "is not a person",
+        ),
         ("actions/more/a.yaml", command(""), "more:1: warning"),
         ("action/a.yaml", command(""), "action:1: warning"),
         ("migrations/2_a.sql", ";\nBEGIN; COMMIT;".to_owned(), "error: BEGIN cannot"),
@@ -119,6 +146,30 @@ async fn check_finds_what_would_otherwise_go_wrong_in_silence() {
         assert_says!(site.run(&["check"]).await.stdout, problem);
         fs::remove_file(site.path(&path)).unwrap();
     }
+}
+
+#[tokio::test]
+async fn check_reads_profiles_and_budgets() {
+    let site = Site::empty();
+    let models =
+        "models:\n  default: { provider: scripted }\n  paid: { provider: ollama, model: m }\n";
+    site.write("dispatchd.yaml", format!("{models}budgets:\n  perMonth:\n  perTask: {{ usd: 1 }}"));
+    site.app("shop", "toolsOff: [agent-team]").action("charge", "command: [cat]");
+    site.profile("a", "tools: [charge, chrage]\nmodel: payd\ndelegate-default: true");
+    site.profile("b", "delegate-default: true\ntools:").profile("c d", "tool: []");
+    assert_says!(
+        site.run(&["check"]).await.exits(1).stdout,
+        "AGENTS.md:3: error: unknown built-in tool `agent-team`\n  fix: Did you mean `agent-teams`?",
+        "a.md:3: error: unknown tool `chrage`\n  fix: Did you mean `charge`?",
+        "a.md:4: error: unknown model `payd`",
+        "b.md:3: error: `a` is the default too",
+        "b.md:4: error: `tools` has no value",
+        "c d.md:1: error: `c d` cannot be the sub-agent's name",
+        "c d.md:3: error: unknown key `tool`",
+        "dispatchd.yaml:3: error: the model `paid` has no price, and budgets.perTask is in dollars",
+        "dispatchd.yaml:5: error: `perMonth` has no amount",
+        "9 errors"
+    );
 }
 
 #[tokio::test]

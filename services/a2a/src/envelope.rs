@@ -45,11 +45,12 @@ pub fn ask(asking: &Request) -> Vec<u8> {
         "metadata": { STORED_AS: asking.task },
     });
     let whole = request(asking.message.as_str(), methods::SEND_MESSAGE, &params);
-    if whole.len() <= MAX_BYTES {
-        whole
-    } else {
-        request(asking.message.as_str(), methods::GET_TASK, &json!({ "id": asking.task }))
-    }
+    if whole.len() <= MAX_BYTES { whole } else { look_at(asking) }
+}
+
+/// `GetTask`, for a stored task that has something to do.
+pub fn look_at(stored: &Request) -> Vec<u8> {
+    request(stored.message.as_str(), methods::GET_TASK, &json!({ "id": stored.task }))
 }
 
 /// The response to [`ask`], once the task has ended.

@@ -53,6 +53,8 @@ impl From<Error> for RpcError {
             | Code::AlreadyExists
             | Code::Declared
             | Code::SecretDenied
+            | Code::NotPending
+            | Code::NotApproved
             | Code::QueueFull
             | Code::LimitReached => SERVER_ERROR,
             Code::ActionFailed

@@ -5,8 +5,7 @@ use std::time::SystemTime;
 use a2a::{error_code, methods};
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use dispatchd_domain::{
-    AppName, Code, ContextId, MessageId, Part, Principal, Request, Result, TaskId, TaskState,
-    Timestamp, abridge,
+    Code, ContextId, MessageId, Part, Result, TaskId, TaskState, Timestamp, abridge,
 };
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -26,23 +25,11 @@ pub enum Operation {
 }
 
 pub struct Submission {
-    message: MessageId,
-    context: Option<ContextId>,
-    parts: Vec<Part>,
+    pub message: MessageId,
+    pub context: Option<ContextId>,
+    pub parts: Vec<Part>,
     /// The task that the sender means to go on with.
     pub continues: Option<TaskId>,
-}
-
-impl Submission {
-    pub fn into_request(self, app: AppName, principal: Principal) -> Request {
-        Request::new(
-            app,
-            principal,
-            self.message,
-            self.context.unwrap_or_else(ContextId::generate),
-            self.parts,
-        )
-    }
 }
 
 pub struct Listing {
@@ -154,9 +141,8 @@ fn listing(list: a2a::ListTasksRequest) -> Result<Listing> {
             Wire::Completed => Some(Some(TaskState::Completed)),
             Wire::Failed => Some(Some(TaskState::Failed)),
             Wire::Canceled => Some(Some(TaskState::Canceled)),
-            Wire::Submitted | Wire::InputRequired | Wire::AuthRequired | Wire::Rejected => {
-                Some(None)
-            }
+            Wire::InputRequired => Some(Some(TaskState::InputRequired)),
+            Wire::Submitted | Wire::AuthRequired | Wire::Rejected => Some(None),
         },
         updated_since: list.status_timestamp_after.map(|time| SystemTime::from(time).into()),
         after: given(list.page_token).map(|token| PageToken::decode(&token)).transpose()?,

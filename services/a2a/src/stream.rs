@@ -26,7 +26,7 @@ impl Narrator {
                 self.told.push_str(text);
                 vec![chunk(task, text, *offset > 0, false)]
             }
-            Event::Activity { app, depth, activity } => {
+            Event::Activity { app, agent, depth, activity } => {
                 let kind = match activity {
                     Activity::Delegated { .. } => "delegated",
                     Activity::Called { .. } => "called",
@@ -34,7 +34,7 @@ impl Narrator {
                 };
                 vec![progress(
                     task,
-                    &activity.line(app),
+                    &activity.line(agent),
                     [
                         ("activity", kind.into()),
                         ("app", app.as_str().into()),
@@ -45,6 +45,7 @@ impl Narrator {
             Event::Delayed(error) => {
                 vec![progress(task, &error.message, [("activity", "delayed".into())])]
             }
+            Event::PausesChanged => vec![update(task, task::status(task), None)],
             Event::Ended { outcome, .. } => {
                 let last = match outcome {
                     Outcome::Completed(answer) => Some(match answer.strip_prefix(&self.told) {

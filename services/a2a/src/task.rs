@@ -1,12 +1,19 @@
 //! A task as A2A shows it.
 
-use std::{collections::HashMap, time::SystemTime};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::SystemTime,
+};
 
 use a2a::{Artifact, TaskStatus};
-use dispatchd_domain::{Code, Outcome, Result, Task, Usage};
+use dispatchd_domain::{Code, Need, Outcome, Pause, Performer, Result, Task, Usage};
 use serde_json::{Value, json};
 
-use crate::message::{asked, said};
+use crate::{
+    message::{asked, said},
+    pause_to_wire,
+};
 
 /// How many of a task's messages to show.
 #[derive(Clone, Copy, Debug)]
@@ -39,14 +46,35 @@ pub fn task_to_wire(task: &Task, History(length): History) -> a2a::Task {
 }
 
 pub(crate) fn status(task: &Task) -> TaskStatus {
-    let (state, text) = match &task.outcome {
-        None => (a2a::TaskState::Working, None),
-        Some(Outcome::Completed(answer)) => (a2a::TaskState::Completed, Some(answer.as_str())),
-        Some(Outcome::Failed(error)) => (a2a::TaskState::Failed, Some(error.message.as_str())),
-        Some(Outcome::Canceled) => (a2a::TaskState::Canceled, Some("The task was canceled.")),
+    let ended = |text: &str| Some(said(&task.request, format!("{}.end", task.id()), text));
+    let (state, message) = match &task.outcome {
+        None if task.pauses.is_empty() => (a2a::TaskState::Working, None),
+        None => (a2a::TaskState::InputRequired, Some(waiting(task))),
+        Some(Outcome::Completed(answer)) => (a2a::TaskState::Completed, ended(answer)),
+        Some(Outcome::Failed(error)) => (a2a::TaskState::Failed, ended(&error.message)),
+        Some(Outcome::Canceled) => (a2a::TaskState::Canceled, ended("The task was canceled.")),
     };
-    let message = text.map(|text| said(&task.request, format!("{}.end", task.id()), text));
     TaskStatus { state, message, timestamp: Some(SystemTime::from(task.updated_at).into()) }
+}
+
+/// The text for people, and one data part for each thing that is waited for.
+fn waiting(task: &Task) -> a2a::Message {
+    let lines = Vec::from_iter(said_once(&task.pauses).map(|pause| pause.line()));
+    let newest = task.pauses.last().map(|pause| pause.id.as_str()).unwrap_or_default();
+    let mut message =
+        said(&task.request, format!("{newest}.{}", task.pauses.len()), &lines.join("\n"));
+    let data = task.pauses.iter().map(|pause| json!({ pause.need.kind(): pause_to_wire(pause) }));
+    message.parts.extend(data.map(a2a::Part::data));
+    message
+}
+
+/// Sub-agents that wait on the same budget have the same thing to say.
+fn said_once(pauses: &[Arc<Pause>]) -> impl Iterator<Item = &Arc<Pause>> {
+    let mut ledgers = HashSet::new();
+    pauses.iter().filter(move |pause| match &pause.need {
+        Need::Budget(shortfall) => ledgers.insert(&shortfall.ledger),
+        Need::Approval(_) | Need::Question(_) => true,
+    })
 }
 
 pub(crate) fn artifact(text: &str) -> Artifact {
@@ -62,13 +90,25 @@ pub(crate) fn artifact(text: &str) -> Artifact {
 }
 
 pub(crate) fn metadata(task: &Task) -> Option<HashMap<String, Value>> {
-    let Usage { input, output, cache_read, cache_write, usd } = task.usage;
-    let usage = json!({ "inputTokens": input, "outputTokens": output, "cacheReadTokens": cache_read, "cacheWriteTokens": cache_write, "usd": usd });
-    let mut metadata = HashMap::from([("usage".to_owned(), usage)]);
-    if let Outcome::Failed(error) = task.outcome.as_ref()? {
-        metadata.insert("errorCode".to_owned(), error.code.as_str().into());
+    let mut metadata = HashMap::new();
+    let mut add = |key: &str, value| metadata.insert(key.to_owned(), value);
+    if let Some(parent) = &task.request.parent {
+        add("parentTaskId", json!(parent.task));
     }
-    Some(metadata)
+    if let Performer::Action(action) = &task.request.performer {
+        add("action", json!(action));
+    }
+    if task.outcome.is_some() {
+        let Usage { input, output, cache_read, cache_write, usd } = task.usage;
+        add(
+            "usage",
+            json!({ "inputTokens": input, "outputTokens": output, "cacheReadTokens": cache_read, "cacheWriteTokens": cache_write, "usd": usd }),
+        );
+    }
+    if let Some(Outcome::Failed(error)) = &task.outcome {
+        add("errorCode", error.code.as_str().into());
+    }
+    Some(metadata).filter(|metadata| !metadata.is_empty())
 }
 
 /// What an ended task spent, for a client.

@@ -1,8 +1,10 @@
-//! The action pipeline. Every caller goes through it: authorize, validate, release secrets, run,
-//! redact, trim, check.
+//! The action pipeline. Every caller goes through it: authorize, validate, approve, release
+//! secrets, run, redact, trim, check.
 //!
-//! Only [`Call::admit`] makes a [`Call`], and only a `Call` can be run.
+//! Only [`Call::admit`] makes a [`Call`], and only a `Call` can be run. One that needs approval
+//! comes out of it locked.
 
+mod admission;
 mod command;
 mod databases;
 mod http;
@@ -11,12 +13,12 @@ mod sql;
 use std::sync::Arc;
 
 use dispatchd_domain::{Code, Error, Principal, Redactor, Result, Trail};
-use dispatchd_identity::Member;
 use dispatchd_net::Http;
 use dispatchd_vault::{Purpose, Released, Vault};
 use dispatchd_workspace::{Action, App, Runner, Workspace};
 use serde_json::{Value, json};
 
+pub use admission::{Admitted, Locked};
 pub use databases::Databases;
 
 /// How much of what a service or a program said an error quotes.
@@ -34,35 +36,6 @@ pub struct Call {
 }
 
 impl Call {
-    pub fn admit(
-        workspace: &Workspace,
-        app: &Arc<App>,
-        action: &Arc<Action>,
-        member: &Member,
-        mut input: Value,
-    ) -> Result<Self> {
-        member.authorize_action(app, action)?;
-        let invalid = |cause: &str| {
-            Code::InvalidInput
-                .because(format!("The input of {} is not valid: {cause}.", action.name))
-        };
-        action
-            .input
-            .complete(input.as_object_mut().ok_or_else(|| invalid("it must be a JSON object"))?);
-        if let Some(violations) = action.input.violations(&input) {
-            return Err(invalid(&violations));
-        }
-        let max_reply_bytes = workspace.limits.request_bytes;
-        Ok(Self {
-            app: app.clone(),
-            action: action.clone(),
-            principal: member.principal.clone(),
-            input,
-            max_reply_bytes,
-            redactor: action.redactor.clone(),
-        })
-    }
-
     pub fn action(&self) -> &Action {
         &self.action
     }
@@ -91,7 +64,7 @@ impl Call {
         let scope = || {
             json!({
                 "input": self.input,
-                "user": { "email": self.principal.subject, "org": self.principal.org },
+                "user": self.user(),
                 "call": { "id": id },
                 "keys": Value::from_iter(secrets.iter().map(|(name, value)| (name.as_str(), value.expose()))),
             })
@@ -117,6 +90,10 @@ impl Call {
         self.shape(output).map_err(|cause| {
             Code::ActionFailed.because(format!("The action {} ran, but {cause}.", action.name))
         })
+    }
+
+    fn user(&self) -> Value {
+        json!({ "email": self.principal.subject, "org": self.principal.org })
     }
 
     fn shape(&self, mut output: Value) -> Result<Value, String> {

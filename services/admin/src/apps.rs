@@ -21,7 +21,7 @@ pub struct Invocation<'a> {
     pub text: String,
     pub context: Option<&'a str>,
     pub message: Option<&'a str>,
-    /// Whether to return only once the task has ended.
+    /// Whether to return only once the task has ended or is paused.
     pub wait: bool,
 }
 

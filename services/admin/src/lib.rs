@@ -3,6 +3,7 @@
 //! An operation is a method of a [`Session`], which only a credential opens. It begins by asking
 //! for a permit, and the permit is the audit record without which the store changes nothing.
 
+mod approvals;
 mod apps;
 mod audit;
 mod events;

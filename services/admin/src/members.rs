@@ -133,9 +133,13 @@ impl Session {
 
     /// A task that this misses, by a crash or a race, is refused at its next model call or action.
     async fn cancel_work_of(&self, member: &Member) -> Result<()> {
+        self.cancel_each(member, TaskState::Working).await?;
+        self.cancel_each(member, TaskState::InputRequired).await
+    }
+
+    async fn cancel_each(&self, member: &Member, state: TaskState) -> Result<()> {
         let subject = Some(member.principal.subject.clone());
-        let working =
-            TaskSearch { subject, state: Some(TaskState::Working), ..TaskSearch::default() };
+        let working = TaskSearch { subject, state: Some(state), ..TaskSearch::default() };
         let mut paging = Paging { size: 100, after: None };
         loop {
             let page = self.store().task_search(self.org(), &working, &paging).await?;

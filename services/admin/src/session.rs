@@ -101,7 +101,7 @@ impl Session {
     }
 
     pub(crate) fn is_admin(&self) -> bool {
-        self.caller.member.role >= Role::Admin && self.caller.scopes.contains(&Scope::Admin)
+        self.caller.is_admin()
     }
 
     /// The subject that a list is limited to. One who is no admin can list only what is theirs.

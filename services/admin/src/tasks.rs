@@ -1,10 +1,10 @@
 //! Tasks across apps. An admin reaches the organization's, and anyone else their own.
 
-use dispatchd_agents::{Interest, Watch};
+use dispatchd_agents::{Extension, Interest, Watch};
 use dispatchd_domain::{Code, Page, Paging, Result, Task, TaskId};
 use dispatchd_store::{Found, Grouping, TaskSearch, UsageTotal};
 
-use crate::{Session, Tree, tree::TreeReader};
+use crate::{Session, Tree, session::Need, tree::TreeReader};
 
 impl Session {
     pub async fn task_list(&self, search: TaskSearch, paging: &Paging) -> Result<Page<Task>> {
@@ -35,6 +35,13 @@ impl Session {
         let found = self.task(id).await?;
         let audit = self.record("task.cancel", found.task.id().as_str());
         self.parts().agents.cancel_found(found, audit).await
+    }
+
+    /// Budgets are the operator's, so another organization's admin cannot raise one.
+    pub async fn task_extend(&self, id: &str, extension: Extension) -> Result<Task> {
+        let task = self.task(id).await?.task;
+        let audit = self.permit(Need::Operator, "task.extend", task.id().as_str()).await?;
+        self.parts().agents.extend(&task, extension, audit).await
     }
 
     pub async fn usage_list(

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use dispatchd_domain::{ConversationId, Result, Task, TaskId, Timestamp};
+use dispatchd_domain::{ConversationId, Performer, Result, Task, TaskId, Timestamp};
 use dispatchd_store::{Found, Store};
 use dispatchd_turn::{Deed, Moment, timelines};
 
@@ -32,22 +32,26 @@ impl<'a> TreeReader<'a> {
         Self { store, org, read: HashSet::new(), timelines: HashMap::new() }
     }
 
-    /// It recurses no deeper than `limits.appHops`.
+    /// It recurses no deeper than `limits.appHops` and `limits.subagentDepth` together.
     pub(crate) async fn tree(&mut self, Found { task, conversation }: Found) -> Result<Tree> {
         if self.read.insert(conversation.clone()) {
             let journal = self.store.journal_read(&conversation).await?;
             self.timelines.extend(timelines(conversation, &journal));
         }
 
-        let (mut branches, mut all_ended) = (Vec::new(), task.created_at);
+        let mut branches = Vec::<Branch>::new();
+        let has_model = !matches!(task.request.performer, Performer::Action(_));
         for Moment { start, mut end, deed } in self.timelines.remove(task.id()).unwrap_or_default()
         {
             let mut start = start.unwrap_or(task.created_at);
             let child = match &deed {
                 Deed::Call { child: Some(child), .. } => self.child(child).await?,
                 Deed::Call { child: None, .. } => None,
+                Deed::Model(_) if !has_model => continue,
                 Deed::Model(_) => {
-                    start = start.max(all_ended);
+                    // A sub-agent in the background may end later than the calls that follow its start.
+                    let ends = branches.iter().filter_map(|before| before.end);
+                    start = ends.filter(|before| Some(*before) <= end).fold(start, Timestamp::max);
                     None
                 }
             };
@@ -55,7 +59,6 @@ impl<'a> TreeReader<'a> {
             if let Some(Tree { task: child, .. }) = &child {
                 end = child.outcome.as_ref().map(|_| child.updated_at);
             }
-            all_ended = all_ended.max(end.unwrap_or(start));
             branches.push(Branch { start, end, deed, child });
         }
         Ok(Tree { task, branches })

@@ -2,13 +2,22 @@
 
 use std::sync::Arc;
 
-use dispatchd_actions::Call;
-use dispatchd_domain::{Audit, Code, Error, MessageId, Result, Trail};
+use dispatchd_actions::{Admitted, Call};
+use dispatchd_domain::{
+    Approval, Audit, Code, ContextId, Error, MAX_NESTING, MessageId, Outcome, Part, Performer,
+    Request, Result, Trail, nests_too_deep,
+};
 use dispatchd_identity::Member;
 use dispatchd_workspace::{Action, App};
 use serde_json::Value;
 
-use crate::Agents;
+use crate::{Agents, ApprovalView, Interest};
+
+pub enum Called {
+    Done(Value),
+    /// It has become a task, which runs it once a person has approved.
+    Pending(Box<ApprovalView>),
+}
 
 impl Agents {
     /// The call goes on if the caller hangs up.
@@ -18,11 +27,16 @@ impl Agents {
         app: &Arc<App>,
         action: &Arc<Action>,
         input: Value,
-    ) -> Result<Value> {
+    ) -> Result<Called> {
         let (agents, revision, id) = (self.clone(), self.revision(), MessageId::generate());
         let (trail, target) =
             (Trail::direct(&member.principal), format!("{}/{}", app.name, action.name));
-        let call = Call::admit(&revision.workspace, app, action, member, input);
+        let call = match Call::admit(&revision.workspace, app, action, member, input) {
+            Ok(Admitted::Locked(locked)) => {
+                return self.await_approval(member, app, locked.approval).await;
+            }
+            admitted => admitted.and_then(|admitted| admitted.unlock(None)),
+        };
         let run = async move {
             let record =
                 |operation| Audit::new(trail.clone(), operation, &target).with("call", &id);
@@ -37,12 +51,44 @@ impl Agents {
             };
             let outcome = outcome.await;
             agents.record(record("action.call").ended(&outcome)).await;
-            outcome
+            outcome.map(Called::Done)
         };
         self.runtime
             .spawn(run)
             .await
             .map_err(|error| Code::Internal.because(format!("The action crashed: {error}")))?
+    }
+
+    async fn await_approval(
+        self: &Arc<Self>,
+        member: &Member,
+        app: &App,
+        call: Approval,
+    ) -> Result<Called> {
+        if nests_too_deep(&call.input) {
+            return Err(Code::InvalidInput
+                .because(format!("The input is nested more than {MAX_NESTING} levels deep.")));
+        }
+        let (principal, parts) = (member.principal.clone(), vec![Part::Data(call.input)]);
+        let request = Request::new(
+            app.name.clone(),
+            principal,
+            MessageId::generate(),
+            ContextId::generate(),
+            parts,
+        );
+        let request = Request { performer: Performer::Action(call.action), ..request };
+        let mut watch = self.accept(member, request, Interest::Outcome).await?;
+        watch.finish().await?;
+        // It can have ended too, if its action was changed or its approver was very quick.
+        match (watch.task().pauses.first(), watch.task().outcome.clone()) {
+            (Some(pause), _) => self
+                .stored_approval(&member.principal.org, &pause.id)
+                .await
+                .map(Box::new)
+                .map(Called::Pending),
+            (None, outcome) => result_of(outcome.unwrap_or(Outcome::Canceled)).map(Called::Done),
+        }
     }
 
     /// Puts a refusal in the audit log, and gives it back.
@@ -56,5 +102,17 @@ impl Agents {
         if let Err(error) = self.store.audit_append(vec![audit.clone()]).await {
             tracing::error!(%error, ?audit, "a record is missing from the audit log");
         }
+    }
+}
+
+/// What a direct call's task has come to.
+pub(crate) fn result_of(outcome: Outcome) -> Result<Value> {
+    match outcome {
+        Outcome::Completed(json) => serde_json::from_str(&json).map_err(|error| {
+            Code::Internal
+                .because(format!("The action ran, but its result cannot be read: {error}"))
+        }),
+        Outcome::Failed(error) => Err(error),
+        Outcome::Canceled => Err(Code::Canceled.because("The call was canceled.")),
     }
 }

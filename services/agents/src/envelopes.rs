@@ -9,7 +9,7 @@ use dispatchd_a2a::{
     wire::{JsonRpcId, SendMessageResponse},
 };
 use dispatchd_bus::{Delivery, Envelope, Signal};
-use dispatchd_domain::{Code, ConversationId, Event, EventSource, Principal, Result, Task};
+use dispatchd_domain::{Code, ConversationId, Event, Principal, Result, Task};
 use dispatchd_identity::Member;
 use dispatchd_store::{Aftermath, Cause, Ending, Found, Wake};
 
@@ -20,11 +20,12 @@ impl Agents {
         for Ending { task, outcome, usage, at } in aftermath.endings {
             self.bus.publish(&task, &Event::Ended { outcome, usage, at });
         }
+        aftermath.paused.iter().for_each(|root| self.bus.publish(root, &Event::PausesChanged));
         aftermath.wakes.into_iter().for_each(|wake| self.wake(wake));
     }
 
     /// Tells the conversation's owner, or if it has none, any node that runs its app.
-    pub(crate) fn wake(&self, wake: Wake) {
+    fn wake(&self, wake: Wake) {
         let signal = Signal::Inbox { conversation: wake.conversation, written: wake.number };
         match wake.owner {
             Some(owner) if owner == *self.store.node() => self.registry.signal(signal),
@@ -34,6 +35,7 @@ impl Agents {
                     Cause::Asked(request) => envelope::ask(request),
                     Cause::Answered(task) => envelope::answer(task),
                     Cause::Canceled(request) => envelope::cancel(request),
+                    Cause::Resumed(request) => envelope::look_at(request),
                 };
                 self.bus.send(Envelope {
                     app: wake.app,
@@ -91,11 +93,9 @@ impl Agents {
         let Envelope { app, caller, .. } = envelope;
         match operation {
             Operation::Send { submission, .. } => {
-                self.refuse_continuation(caller, app, submission.continues.as_ref()).await?;
-                let request = submission.into_request(app.clone(), caller.clone());
-                let source = EventSource::a2a(app, &caller.subject);
                 let member = self.sender(caller).await?;
-                let receipt = self.admit(&member, request, source, Some(room)).await?;
+                let request = self.request(caller, app, submission).await?;
+                let receipt = self.admit(&member, request, None, Some(room)).await?;
                 Ok(Performed::Sent(receipt.found.task))
             }
             Operation::Get { task, .. } => {

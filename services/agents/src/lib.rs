@@ -4,27 +4,26 @@
 //! turn, an `AppAgent` takes each app's envelopes, and the `Sweeper` finds whatever was missed.
 
 mod app_agent;
+mod approvals;
 mod card;
 mod conversation;
 mod direct;
 mod envelopes;
 mod janitor;
 mod outage;
-mod prompt;
+mod pauses;
 mod registry;
 mod sweeper;
 mod tasks;
+mod think;
 mod tools;
 mod watch;
 
-use std::{
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use actix::{Actor, ArbiterHandle, System};
 use arc_swap::ArcSwap;
-use dashmap::DashMap;
+use dashmap::{DashMap, DashSet};
 use dispatchd_actions::Databases;
 use dispatchd_bus::Bus;
 pub use dispatchd_bus::Interest;
@@ -41,7 +40,14 @@ use tokio::runtime::Handle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{app_agent::AppAgent, outage::outlasting, registry::Registry, sweeper::Sweeper};
-pub use crate::{card::card, tasks::Receipt, watch::Watch};
+pub use crate::{
+    approvals::{ApprovalView, Choice},
+    card::card,
+    direct::Called,
+    pauses::Extension,
+    tasks::Receipt,
+    watch::Watch,
+};
 
 /// One node's agents.
 pub struct Agents {
@@ -57,6 +63,8 @@ pub struct Agents {
     /// Where the app actors run. A reload may come from any thread.
     home: ArbiterHandle,
     reach: Reach,
+    /// For [`Reach::OwnTrees`], by the conversation at the top of each.
+    own_trees: DashSet<ConversationId>,
     /// An actor shares its thread with others, so it does its I/O here.
     runtime: Handle,
     stopping: CancellationToken,
@@ -69,11 +77,14 @@ pub struct Revision {
 }
 
 /// Which stored work a node takes on.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reach {
     Everything,
-    /// Only the tree of the first request that it accepts, as a one-shot command should.
-    OwnTree(OnceLock<ConversationId>),
+    /// Only the trees that it has been asked about, as a one-shot command should.
+    OwnTrees,
 }
+
+const SETTLE_POLL: Duration = Duration::from_millis(20);
 
 impl Agents {
     /// Must be called inside an actix system that runs on a multi-threaded runtime.
@@ -97,12 +108,13 @@ impl Agents {
             app_agents: DashMap::new(),
             home: System::current().arbiter().clone(),
             reach,
+            own_trees: DashSet::new(),
             runtime: Handle::current(),
             stopping: CancellationToken::new(),
         });
         agents.staff_apps();
         Sweeper::new(agents.clone()).start();
-        if matches!(agents.reach, Reach::Everything) {
+        if reach == Reach::Everything {
             tokio::spawn(janitor::tidy(agents.clone()));
         }
 
@@ -131,6 +143,16 @@ impl Agents {
         self.store.ping().await
     }
 
+    /// Waits until each of its own trees has ended, is paused, or is in another node's hands.
+    pub async fn settle(&self) -> Result<()> {
+        for tree in self.trees().into_iter().flatten() {
+            while self.store.tree_is_busy(&tree).await? {
+                tokio::time::sleep(SETTLE_POLL).await;
+            }
+        }
+        Ok(())
+    }
+
     /// Takes no more work, and gives each working turn `patience` to end its round and be handed over.
     pub async fn stop(&self, patience: Duration) -> Result<()> {
         self.stopping.cancel();
@@ -141,6 +163,20 @@ impl Agents {
             );
         }
         self.store.close().await
+    }
+
+    fn adopt(&self, tree: &ConversationId) {
+        if self.reach == Reach::OwnTrees {
+            self.own_trees.insert(tree.clone());
+        }
+    }
+
+    /// The trees that it takes work from. `None` stands for all.
+    fn trees(&self) -> Vec<Option<ConversationId>> {
+        match self.reach {
+            Reach::Everything => vec![None],
+            Reach::OwnTrees => self.own_trees.iter().map(|tree| Some(tree.clone())).collect(),
+        }
     }
 
     /// Whom a turn is working for, as they stand now.

@@ -1,4 +1,4 @@
-//! The one mechanism of recovery: crashes, panics, lost envelopes and lost signals all end here.
+//! The one mechanism of recovery: crashes, panics, lost envelopes, lost signals and timers all end here.
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
@@ -6,10 +6,10 @@ use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, WrapFutu
 use dispatchd_bus::Signal;
 use dispatchd_domain::{Code, ConversationId, Result};
 use dispatchd_store::{Awake, Sweep};
-use futures::{StreamExt, stream};
+use futures::{StreamExt, future, stream};
 use tokio::task::JoinHandle;
 
-use crate::{Agents, Reach, registry::Room};
+use crate::{Agents, registry::Room};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// The most that one round claims, so that other nodes get a share of a dead one's work.
@@ -88,18 +88,14 @@ async fn survey(agents: Arc<Agents>, unattended_before: Unattended) -> Result<Su
         }
         survey.unattended.insert(key);
     }
-    survey.due.extend(ownerless(&agents).await?);
-    Ok(survey)
-}
-
-async fn ownerless(agents: &Agents) -> Result<Vec<Awake>> {
-    let root = match &agents.reach {
-        Reach::Everything => None,
-        Reach::OwnTree(root) if root.get().is_some() => root.get(),
-        Reach::OwnTree(_) => return Ok(Vec::new()),
-    };
     let apps: Vec<_> = agents.revision().workspace.apps.keys().cloned().collect();
-    agents.store.conversations_due(Sweep { apps: &apps, root, limit: BATCH }).await
+    for tree in agents.trees() {
+        let sweep = Sweep { apps: &apps, root: tree.as_ref(), limit: BATCH };
+        survey.due.extend(agents.store.conversations_due(sweep).await?);
+        let overdue = agents.store.pauses_overdue(tree.as_ref(), BATCH).await?;
+        future::try_join_all(overdue.into_iter().map(|pause| agents.expire(pause))).await?;
+    }
+    Ok(survey)
 }
 
 /// Queues for room with the envelopes, so that a node which is always full still recovers work.

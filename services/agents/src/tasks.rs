@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use dispatchd_a2a::Submission;
 use dispatchd_domain::{
-    AppName, Audit, Code, EventSource, Principal, Request, Result, Task, TaskId, Trail,
+    AppName, Audit, Code, ContextId, EventSource, Performer, Principal, Request, Result, Task,
+    TaskId, Trail,
 };
 use dispatchd_identity::Member;
 use dispatchd_store::{Accepted, Found, Intake, Sighting};
 
-use crate::{Agents, Interest, Reach, TaskFilter, TaskPage, Watch, registry::Room};
+use crate::{Agents, Interest, TaskFilter, TaskPage, Watch, registry::Room};
 
 pub struct Receipt {
     /// For a duplicate, the first copy's task.
@@ -17,7 +19,7 @@ pub struct Receipt {
 }
 
 impl Agents {
-    /// Stores `member`'s request, unless `source` has sent its id before. Once this returns, the
+    /// Stores an event as `member`'s request, unless `source` has sent its id before. Once this returns, the
     /// task will end exactly once.
     pub async fn submit(
         self: &Arc<Self>,
@@ -25,22 +27,23 @@ impl Agents {
         request: Request,
         source: EventSource,
     ) -> Result<Receipt> {
-        self.admit(member, request, source, self.registry.try_room()).await
+        self.admit(member, request, Some(source), self.registry.try_room()).await
     }
 
-    /// Submits a message from its sender, and follows its task.
+    /// Stores a message from its sender, and follows its task. That is an earlier one if the
+    /// message is a duplicate, names a task or answers a question.
     pub async fn accept(
         self: &Arc<Self>,
         member: &Member,
         request: Request,
         interest: Interest,
     ) -> Result<Watch> {
-        let listener = self.bus.listen(&request.task, interest);
-        let source = EventSource::a2a(&request.app, &request.principal.subject);
-        let Receipt { found, sighting } = self.submit(member, request, source).await?;
-        match sighting {
-            Sighting::First => Ok(Watch::new(self.clone(), found, listener)),
-            Sighting::Duplicate | Sighting::Mismatch => self.follow(&found.task, interest).await,
+        let (id, listener) = (request.task.clone(), self.bus.listen(&request.task, interest));
+        let Receipt { found, .. } =
+            self.admit(member, request, None, self.registry.try_room()).await?;
+        match *found.task.id() == id {
+            true => Ok(Watch::new(self.clone(), found, listener)),
+            false => self.follow(&found.task, interest).await,
         }
     }
 
@@ -88,27 +91,43 @@ impl Agents {
         Ok(task)
     }
 
-    /// No task waits for input, so a message that names one has nothing to go on with.
-    pub async fn refuse_continuation(
+    /// The request that a message makes. One that names a task goes to that task's conversation.
+    pub async fn request(
         &self,
         principal: &Principal,
         app: &AppName,
-        task: Option<&TaskId>,
-    ) -> Result<()> {
-        let Some(id) = task else { return Ok(()) };
-        let task = self.task(principal, app, id).await?;
-        Err(Code::Unsupported.because(format!(
-            "The task {id} is {} and takes no more messages. Send this one with its contextId and no taskId.",
-            task.state().as_str()
-        )))
+        sent: Submission,
+    ) -> Result<Request> {
+        let Submission { message, mut context, parts, continues } = sent;
+        if let Some(id) = &continues {
+            let named = self.task(principal, app, id).await?.request;
+            if context.as_ref().is_some_and(|given| *given != named.context) {
+                return Err(Code::InvalidInput.because(format!(
+                    "The task {id} is in the context {}, and not in the one given.",
+                    named.context
+                )));
+            }
+            if named.parent.is_some() || named.performer != Performer::App {
+                return Err(Code::Unsupported.because(format!(
+                    "The task {id} was not made by a message of yours, so it takes none."
+                )));
+            }
+            context = Some(named.context.clone());
+        }
+        let context = context.unwrap_or_else(ContextId::generate);
+        Ok(Request {
+            continues,
+            ..Request::new(app.clone(), principal.clone(), message, context, parts)
+        })
     }
 
-    /// With `room`, this node starts on the request at once if its conversation is free.
+    /// With no `event`, the request is its sender's own message. With `room`, this node starts on
+    /// it at once if its conversation is free.
     pub(crate) async fn admit(
         self: &Arc<Self>,
         member: &Member,
         request: Request,
-        source: EventSource,
+        event: Option<EventSource>,
         room: Option<Room>,
     ) -> Result<Receipt> {
         let workspace = &self.revision().workspace;
@@ -122,18 +141,17 @@ impl Agents {
             max_queued: workspace.limits.queued_messages,
             dedup_for: workspace.limits.dedup_for,
             claim: room.is_some(),
+            answers: event.is_none(),
         };
-        let Accepted { found, sighting, claim, wake } =
+        let source =
+            event.unwrap_or_else(|| EventSource::a2a(&request.app, &request.principal.subject));
+        let Accepted { found, sighting, claim, aftermath } =
             self.store.task_accept(Arc::new(request), source, intake).await?;
-        if let Reach::OwnTree(root) = &self.reach {
-            root.get_or_init(|| found.conversation.clone());
-        }
+        self.adopt(&found.conversation);
         if let Some((claim, room)) = claim.zip(room) {
             self.seat(claim, room);
         }
-        if let Some(wake) = wake {
-            self.wake(wake);
-        }
+        self.announce(aftermath);
         Ok(Receipt { found, sighting })
     }
 

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use dispatchd_bus::{Listener, Signal};
-use dispatchd_domain::{ConversationId, Event, Result, Task};
+use dispatchd_domain::{ConversationId, Event, Result, Task, Timestamp};
 use dispatchd_store::{Ending, Found};
 
 use crate::Agents;
@@ -43,6 +43,7 @@ impl Watch {
     pub async fn next(&mut self) -> Option<Event> {
         while self.task.outcome.is_none() {
             let heard = match tokio::time::timeout(self.poll, self.listener.next()).await {
+                Ok(Some(Event::PausesChanged)) => self.read_store().await,
                 Ok(heard) => Some(heard?),
                 Err(_silence) => self.poll_store().await,
             };
@@ -59,18 +60,26 @@ impl Watch {
                 Some(Event::Ended { outcome, usage, at }) => {
                     (self.task.outcome, self.task.usage, self.task.updated_at) =
                         (Some(outcome.clone()), usage, at);
+                    self.task.pauses.clear();
                     return Some(Event::Ended { outcome, usage, at });
                 }
-                Some(event @ (Event::Activity { .. } | Event::Delayed(_))) => return Some(event),
+                Some(
+                    event @ (Event::Activity { .. } | Event::Delayed(_) | Event::PausesChanged),
+                ) => return Some(event),
                 None => {}
             }
         }
         None
     }
 
-    /// Waits for the end, or for the database to hold the task up.
+    /// As [`Self::next`], but it also stops when the task waits for a person.
+    pub async fn next_until_paused(&mut self) -> Option<Event> {
+        if self.task.pauses.is_empty() { self.next().await } else { None }
+    }
+
+    /// Waits for the end, for a pause, or for the database to hold the task up.
     pub async fn finish(&mut self) -> Result<()> {
-        while let Some(event) = self.next().await {
+        while let Some(event) = self.next_until_paused().await {
             if let Event::Delayed(error) = event {
                 return Err(error.code.because(format!(
                     "{error}. The task {} is stored and will go on: send the same message again for its answer.",
@@ -93,19 +102,30 @@ impl Watch {
         self.agents.registry.signal(signal);
     }
 
-    /// The end may have gone unheard, or the database may be holding the task up.
+    /// The end or a pause may have gone unheard, or the database may be holding the task up.
     async fn poll_store(&mut self) -> Option<Event> {
         // The first replay can overtake our subscription on its way to NATS.
         if self.joined_late && self.text.attempt.is_none() && self.poll < SLOWEST_POLL {
             self.ask_for_replay();
         }
         self.poll = SLOWEST_POLL.min(self.poll * 2);
-        let store = &self.agents.store;
-        match store.task_ending(self.task.id()).await {
-            Ok(Some(Ending { outcome, usage, at, .. })) => {
+        self.read_store().await.or_else(|| self.agents.store.write_outage().map(Event::Delayed))
+    }
+
+    /// What SQL says that is news.
+    async fn read_store(&mut self) -> Option<Event> {
+        let (store, id) = (&self.agents.store, self.task.id());
+        // In this order, pauses that a cancel has voided are not taken for work going on.
+        let read = async { Ok((store.task_pauses(id).await?, store.task_ending(id).await?)) };
+        match read.await {
+            Ok((_, Some(Ending { outcome, usage, at, .. }))) => {
                 Some(Event::Ended { outcome, usage, at })
             }
-            Ok(None) => store.write_outage().map(Event::Delayed),
+            Ok((pauses, None)) if pauses == self.task.pauses => None,
+            Ok((pauses, None)) => {
+                (self.task.pauses, self.task.updated_at) = (pauses, Timestamp::now());
+                Some(Event::PausesChanged)
+            }
             Err(error) => Some(Event::Delayed(error)),
         }
     }

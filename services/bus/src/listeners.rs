@@ -13,7 +13,7 @@ const BACKLOG: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Interest {
-    /// The end, and delays.
+    /// The end, pauses and delays.
     Outcome,
     /// Text and activity too.
     Everything,
@@ -24,7 +24,7 @@ impl Interest {
     pub(crate) fn in_event(event: &Event) -> Self {
         match event {
             Event::Text { .. } | Event::Activity { .. } => Self::Everything,
-            Event::Delayed(_) | Event::Ended { .. } => Self::Outcome,
+            Event::Delayed(_) | Event::PausesChanged | Event::Ended { .. } => Self::Outcome,
         }
     }
 }

@@ -16,9 +16,10 @@ use tonic::{
 use crate::{
     DESCRIPTORS,
     v1::{
-        agent_service_client::AgentServiceClient, audit_service_client::AuditServiceClient,
-        event_service_client::EventServiceClient, identity_service_client::IdentityServiceClient,
-        task_service_client::TaskServiceClient, vault_service_client::VaultServiceClient,
+        agent_service_client::AgentServiceClient, approval_service_client::ApprovalServiceClient,
+        audit_service_client::AuditServiceClient, event_service_client::EventServiceClient,
+        identity_service_client::IdentityServiceClient, task_service_client::TaskServiceClient,
+        vault_service_client::VaultServiceClient,
     },
 };
 
@@ -106,6 +107,7 @@ impl Connection {
 
     clients! {
         agents: AgentServiceClient,
+        approvals: ApprovalServiceClient,
         audit: AuditServiceClient,
         events: EventServiceClient,
         identity: IdentityServiceClient,

@@ -17,6 +17,7 @@ use crate::{
     services::Api,
     v1::{
         agent_service_server::{self as agent, AgentServiceServer},
+        approval_service_server::{self as approval, ApprovalServiceServer},
         audit_service_server::{self as audit, AuditServiceServer},
         event_service_server::{self as event, EventServiceServer},
         identity_service_server::{self as identity, IdentityServiceServer},
@@ -26,9 +27,10 @@ use crate::{
 };
 
 /// The empty name stands for the whole server.
-const SERVICES: [&str; 7] = [
+const SERVICES: [&str; 8] = [
     "",
     agent::SERVICE_NAME,
+    approval::SERVICE_NAME,
     audit::SERVICE_NAME,
     event::SERVICE_NAME,
     identity::SERVICE_NAME,
@@ -96,6 +98,7 @@ impl Control {
         };
         Ok(Routes::new(AgentServiceServer::new(api.clone()).max_decoding_message_size(big))
             .add_service(EventServiceServer::new(api.clone()).max_decoding_message_size(big))
+            .add_service(ApprovalServiceServer::new(api.clone()).max_decoding_message_size(small))
             .add_service(AuditServiceServer::new(api.clone()).max_decoding_message_size(small))
             .add_service(IdentityServiceServer::new(api.clone()).max_decoding_message_size(small))
             .add_service(TaskServiceServer::new(api.clone()).max_decoding_message_size(small))

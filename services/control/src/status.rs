@@ -29,12 +29,14 @@ fn grpc_code(code: Code) -> tonic::Code {
     match code {
         Code::InvalidInput | Code::TooLarge | Code::UnsupportedMedia => Grpc::InvalidArgument,
         Code::Unauthenticated => Grpc::Unauthenticated,
-        Code::Forbidden | Code::SecretDenied => Grpc::PermissionDenied,
+        Code::Forbidden | Code::SecretDenied | Code::NotApproved => Grpc::PermissionDenied,
         Code::NotFound | Code::TaskNotFound => Grpc::NotFound,
         Code::AlreadyExists => Grpc::AlreadyExists,
-        Code::Declared | Code::TaskNotCancelable | Code::VaultSealed | Code::Misconfigured => {
-            Grpc::FailedPrecondition
-        }
+        Code::Declared
+        | Code::NotPending
+        | Code::TaskNotCancelable
+        | Code::VaultSealed
+        | Code::Misconfigured => Grpc::FailedPrecondition,
         Code::MethodNotAllowed | Code::Unsupported => Grpc::Unimplemented,
         Code::QueueFull | Code::LimitReached => Grpc::ResourceExhausted,
         Code::Canceled => Grpc::Cancelled,

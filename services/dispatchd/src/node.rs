@@ -53,7 +53,7 @@ impl Node {
     pub(crate) async fn start(settings: &Settings, blueprint: Blueprint) -> Result<Self> {
         let Blueprint { workspace: (workspace, stamps), location, bus, reach, .. } = blueprint;
         let (is_server, is_embedded) =
-            (matches!(reach, Reach::Everything), matches!(location, Location::Embedded(_)));
+            (reach == Reach::Everything, matches!(location, Location::Embedded(_)));
         let (url, public_url) = (local_url("http", &blueprint.http)?, settings.public_url()?);
 
         let master_keys = settings.master_keys(is_embedded)?;

@@ -36,14 +36,20 @@ pub(crate) fn error(error: &Error, as_json: bool) {
 
 /// A line of a task's progress, from `depth` delegations below it.
 pub(crate) fn activity(depth: u64, text: &str) {
-    progress(format_args!("{}> {text}", "  ".repeat(depth.min(16) as usize)));
+    progress(indented(depth, text));
+}
+
+pub(crate) fn indented(depth: u64, text: &str) -> String {
+    format!("{}> {text}", "  ".repeat(depth.min(16) as usize))
 }
 
 /// A model's text must not be able to drive a terminal.
+pub(crate) fn harmless(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "")
+}
+
 fn write_line(mut stream: impl Write + IsTerminal, text: impl Display) -> io::Result<()> {
-    let mut line = format!("{text}\n");
-    if stream.is_terminal() {
-        line.retain(|c| !c.is_control() || matches!(c, '\n' | '\t'));
-    }
+    let line = format!("{text}\n");
+    let line = if stream.is_terminal() { harmless(&line) } else { line };
     stream.write_all(line.as_bytes())
 }

@@ -1,23 +1,26 @@
 //! The server that a command talks to. A command is always a client, so it does the same whether
 //! its server is far away, on this data folder, or started inside it for the occasion.
 
-use std::{sync::OnceLock, time::Duration};
+use std::time::Duration;
 
 use dispatchd_agents::Reach;
 use dispatchd_bus::Bus;
 use dispatchd_control::{Connection, Target};
 use dispatchd_domain::{Code, Result};
 use dispatchd_identity::{Credentials, new_token};
+use dispatchd_store::Location;
 
 use crate::{
     data_folder::Addresses,
     login::{Remote, read_pem},
     node::{self, Blueprint, Node},
+    output,
     settings::{Settings, base_url},
 };
 
 /// Time for a canceled turn to commit its end.
 const PATIENCE: Duration = Duration::from_secs(2);
+const SAY_FINISHING_AFTER: Duration = Duration::from_secs(1);
 
 pub(crate) struct Server {
     pub(crate) remote: Remote,
@@ -30,24 +33,45 @@ pub(crate) enum Place {
     InThisProcess(Box<Node>),
 }
 
+/// How long a command will hold the data folder.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stay {
+    Brief,
+    Long,
+}
+
 impl Server {
     /// Runs `work` with the server, and stops that if it was started for this.
     pub(crate) async fn with<T>(
         settings: &Settings,
         work: impl AsyncFnOnce(&Self) -> Result<T>,
     ) -> Result<T> {
-        let server = Self::find(settings).await?;
-        if settings.model.is_some() && !server.is_own() {
+        Self::find(settings, Stay::Brief).await?.serve(settings, work).await
+    }
+
+    /// As [`Self::with`], but other commands on the data folder use its server, and do not wait for it.
+    pub(crate) async fn shared<T>(
+        settings: &Settings,
+        work: impl AsyncFnOnce(&Self) -> Result<T>,
+    ) -> Result<T> {
+        Self::find(settings, Stay::Long).await?.serve(settings, work).await
+    }
+
+    async fn serve<T>(
+        self,
+        settings: &Settings,
+        work: impl AsyncFnOnce(&Self) -> Result<T>,
+    ) -> Result<T> {
+        if settings.model.is_some() && !self.is_own() {
             return Err(Code::InvalidInput.because(
                 "--model cannot change the model of a server that is running. Give it to `serve`.",
             ));
         }
-        let outcome = work(&server).await;
-        let closed = match server.place {
-            Place::InThisProcess(node) => node.agents.stop(PATIENCE).await,
-            Place::Elsewhere | Place::OnThisFolder => Ok(()),
-        };
-        outcome.and_then(|value| closed.map(|()| value))
+        let outcome = work(&self).await;
+        let Place::InThisProcess(node) = self.place else { return outcome };
+        let settled = if outcome.is_ok() { settle(&node).await } else { Ok(()) };
+        let closed = node.agents.stop(PATIENCE).await;
+        outcome.and_then(|value| settled.and(closed).map(|()| value))
     }
 
     pub(crate) fn is_own(&self) -> bool {
@@ -77,7 +101,7 @@ impl Server {
         .await
     }
 
-    async fn find(settings: &Settings) -> Result<Self> {
+    async fn find(settings: &Settings, stay: Stay) -> Result<Self> {
         if let Some(remote) = settings.remote()? {
             return Ok(Self { remote, place: Place::Elsewhere });
         }
@@ -103,14 +127,15 @@ impl Server {
             }
         };
 
-        let token = new_token();
+        let is_shared = stay == Stay::Long && matches!(location, Location::Embedded(_));
+        let token = if is_shared { settings.data.local_token()? } else { new_token() };
         let node = Node::start(
             settings,
             Blueprint {
                 workspace: workspace.map_or_else(|| settings.require_workspace(), Ok)?,
                 location,
                 bus: Bus::in_process(),
-                reach: Reach::OwnTree(OnceLock::new()),
+                reach: Reach::OwnTrees,
                 http: node::bind_any()?,
                 grpc: node::bind_any()?,
                 tls: None,
@@ -121,6 +146,24 @@ impl Server {
             },
         );
         let node = node.await?;
+        if is_shared {
+            settings.data.advertise(&node.local)?;
+        }
         Ok(here(node.local.clone(), token, Place::InThisProcess(Box::new(node))))
+    }
+}
+
+/// While one part of a tree waits for a person, another may be in a call that must not be cut off.
+async fn settle(node: &Node) -> Result<()> {
+    let interrupted = async {
+        tokio::time::sleep(SAY_FINISHING_AFTER).await;
+        output::progress(
+            "Finishing the work that is under way. Ctrl-C leaves it for the next start.",
+        );
+        tokio::signal::ctrl_c().await
+    };
+    tokio::select! {
+        settled = node.agents.settle() => settled,
+        Ok(()) = interrupted => Ok(()),
     }
 }

@@ -43,6 +43,8 @@ codes! {
     MethodNotAllowed = "METHOD_NOT_ALLOWED",
     TaskNotFound = "TASK_NOT_FOUND",
     TaskNotCancelable = "TASK_NOT_CANCELABLE",
+    NotPending = "NOT_PENDING",
+    NotApproved = "NOT_APPROVED",
     Unsupported = "UNSUPPORTED",
     UnsupportedMedia = "UNSUPPORTED_MEDIA",
     QueueFull = "QUEUE_FULL",
@@ -86,6 +88,8 @@ impl Code {
             | Self::MethodNotAllowed
             | Self::TaskNotFound
             | Self::TaskNotCancelable
+            | Self::NotPending
+            | Self::NotApproved
             | Self::Unsupported
             | Self::UnsupportedMedia
             | Self::LimitReached

@@ -16,11 +16,15 @@ pub enum Event {
     /// A step by this task, or by one `depth` delegations below it.
     Activity {
         app: AppName,
+        /// See [`crate::Request::agent`].
+        agent: String,
         depth: usize,
         activity: Activity,
     },
     /// The task is safe but cannot go on for now.
     Delayed(Error),
+    /// Its pauses may have changed. They are read from SQL, so the order of these does not matter.
+    PausesChanged,
     Ended {
         outcome: Outcome,
         usage: Usage,
@@ -31,18 +35,18 @@ pub enum Event {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Activity {
-    Delegated { to: AppName, message: String },
+    Delegated { to: String, message: String },
     Called { tool: String, input: String },
     CallFailed { tool: String, cause: String },
 }
 
 impl Activity {
-    /// A line for people, about what `app` does.
-    pub fn line(&self, app: &AppName) -> String {
+    /// A line for people, about what `agent` does.
+    pub fn line(&self, agent: &str) -> String {
         match self {
-            Self::Delegated { to, message } => format!("{app} asks {to}: {message}"),
-            Self::Called { tool, input } => format!("{app} calls {tool} {input}"),
-            Self::CallFailed { tool, cause } => format!("{app} could not use {tool}: {cause}"),
+            Self::Delegated { to, message } => format!("{agent} asks {to}: {message}"),
+            Self::Called { tool, input } => format!("{agent} calls {tool} {input}"),
+            Self::CallFailed { tool, cause } => format!("{agent} could not use {tool}: {cause}"),
         }
     }
 }

@@ -82,6 +82,7 @@ id!(
     NodeId, "a node id", generate
 );
 
+id!(PauseId, "an approval's id", generate);
 id!(TokenId, "a token's id", generate);
 id!(AuditId, "an audit record's id", generate);
 
@@ -96,9 +97,19 @@ impl Timestamp {
 
 impl AuditId {
     pub fn generated_at(&self) -> Timestamp {
-        let millis = uuid::Uuid::parse_str(&self.0).map_or(0, |id| id.as_u128() >> 80);
-        Timestamp(millis.try_into().unwrap_or_default())
+        generated_at(&self.0)
     }
+}
+
+impl PauseId {
+    pub fn generated_at(&self) -> Timestamp {
+        generated_at(&self.0)
+    }
+}
+
+fn generated_at(id: &str) -> Timestamp {
+    let millis = uuid::Uuid::parse_str(id).map_or(0, |id| id.as_u128() >> 80);
+    Timestamp(millis.try_into().unwrap_or_default())
 }
 
 /// Where an event came from. With the event's id, it is the key by which a duplicate is known.
@@ -144,6 +155,11 @@ impl ContextId {
     /// successive lanes, so that they run side by side.
     pub fn delegated(parent: &ConversationId, lane: usize) -> Self {
         Self(format!("{parent}.{lane}").into())
+    }
+
+    /// The context of the sub-agent that `call` starts.
+    pub fn spawned(call: &CallId) -> Self {
+        Self(call.to_string().into())
     }
 }
 

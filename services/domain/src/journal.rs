@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CallId, Error, Outcome, Reply, Request, TaskId, Usage};
+use crate::{
+    Agenda, CallId, Error, Outcome, Pause, PauseId, Reply, Request, Resolution, TaskId, Usage,
+};
 
 /// The newest format of entries and notices that this build reads. A node leaves alone any
 /// conversation that holds a newer one.
@@ -25,15 +27,32 @@ pub enum Notice {
         usage: Usage,
     },
     Canceled(TaskId),
+    Resumed {
+        pause: PauseId,
+        resolution: Resolution,
+    },
 }
 
 /// One fact in a conversation's journal. The journal, folded in order, is the whole state.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Entry {
-    /// A request joined the queue. Its turn begins when those before it have ended.
+    /// A request joined the queue. The model is given it at the next step.
     Asked(Arc<Request>),
     Replied(Arc<Reply>),
+    /// A model call gave nothing that can be used, and is to be made again.
+    Unanswered {
+        usage: Usage,
+        /// Whether the prompt was too long.
+        overflowed: bool,
+    },
+    /// The whole state, with a shorter history. A replay need not read anything before it.
+    Compacted {
+        position: u64,
+        /// What the summary cost.
+        usage: Usage,
+        agenda: Box<Agenda>,
+    },
     /// A call that is unsafe to repeat is about to run. `index` is its place in the last reply.
     CallStarted {
         index: usize,
@@ -46,11 +65,40 @@ pub enum Entry {
         index: usize,
         result: CallResult,
     },
+    /// A call is left unfinished, since its task is ending.
+    CallStopped {
+        index: usize,
+        error: Error,
+    },
     /// The task that a call delegated to has ended.
     CallAnswered {
         index: usize,
         result: CallResult,
         usage: Usage,
+    },
+    /// A call waits until these sub-agents have ended.
+    CallAwaits {
+        index: usize,
+        sub_agents: Vec<TaskId>,
+    },
+    /// A sub-agent's task has ended, and the call that made it had not waited.
+    Reported {
+        call: CallId,
+        result: CallResult,
+        usage: Usage,
+    },
+    /// A sub-agent's task is canceled.
+    Dismissed(TaskId),
+    /// The working task has said all that it can until its sub-agents report. Others may take a turn.
+    SetAside,
+    /// This call waits for a person, or with no `index` the next model call does.
+    Paused {
+        index: Option<usize>,
+        pause: Arc<Pause>,
+    },
+    Resumed {
+        index: Option<usize>,
+        resolution: Resolution,
     },
     Ended {
         task: TaskId,
@@ -60,13 +108,4 @@ pub enum Entry {
         /// The part of `usage` that went on the task's own model calls.
         own_usage: Usage,
     },
-}
-
-/// One item of the history that a model is shown.
-///
-/// A reply and its results are one value, so no history can hold a call without its result.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Exchange {
-    Asked(Arc<Request>),
-    Round { reply: Arc<Reply>, results: Arc<[CallResult]> },
 }

@@ -1,6 +1,9 @@
 //! The vocabulary that every other crate speaks. No I/O.
 
+mod agenda;
 mod audit;
+mod budget;
+mod built_in;
 mod error;
 mod event;
 mod id;
@@ -8,29 +11,36 @@ mod journal;
 mod message;
 mod nesting;
 mod page;
+mod pause;
 mod principal;
 mod redact;
 mod reply;
+mod request;
 mod rights;
 mod secret;
 mod task;
 mod text;
 
+pub use agenda::{Agenda, Arrival, Assignment, Exchange, Job, SubAgent};
 pub use audit::{Audit, Trail};
+pub use budget::{Budget, Shortfall, Span, Unit};
+pub use built_in::BuiltIn;
 pub use error::{Code, Error, Result};
 pub use event::{Activity, Event};
 pub use id::{
-    AppName, AuditId, CallId, ContextId, ConversationId, EventSource, MessageId, NodeId, TaskId,
-    TokenId, check_label,
+    AppName, AuditId, CallId, ContextId, ConversationId, EventSource, MessageId, NodeId, PauseId,
+    TaskId, TokenId, check_label,
 };
-pub use journal::{CallResult, Entry, Exchange, JOURNAL_FORMAT, Notice};
-pub use message::{Part, Source};
+pub use journal::{CallResult, Entry, JOURNAL_FORMAT, Notice};
+pub use message::{Part, Source, text_of};
 pub use nesting::{MAX_NESTING, nests_too_deep};
 pub use page::{Page, Paging, Period};
-pub use principal::{DEFAULT_ORG, Principal, Proof, SERVICE_PREFIX};
+pub use pause::{Approval, Need, Pause, Question, Resolution, Verdict};
+pub use principal::{DEFAULT_ORG, GROUP_PREFIX, Principal, Proof, SERVICE_PREFIX};
 pub use redact::{Redactor, percent_encoded};
 pub use reply::{Native, Reply, ToolCall, Usage};
+pub use request::{Parent, Performer, Request};
 pub use rights::{Role, Scope};
 pub use secret::{Origin, SecretName, SecretNeed, SecretValue};
-pub use task::{Outcome, Parent, Request, Task, TaskState, Timestamp};
+pub use task::{Outcome, Task, TaskState, Timestamp};
 pub use text::{abridge, cause_chain, counted};

@@ -17,3 +17,13 @@ pub enum Source {
     /// Handed to the model's provider. We never fetch it.
     Url(String),
 }
+
+/// The parts as plain text, in which an image is only named.
+pub fn text_of(parts: &[Part]) -> String {
+    let texts = parts.iter().map(|part| match part {
+        Part::Text(text) => text.clone(),
+        Part::Data(data) => data.to_string(),
+        Part::Image { media_type, .. } => format!("[{media_type}]"),
+    });
+    Vec::from_iter(texts).join("\n")
+}

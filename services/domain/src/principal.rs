@@ -8,6 +8,9 @@ pub const DEFAULT_ORG: &str = "default";
 /// What a service account's subject starts with.
 pub const SERVICE_PREFIX: &str = "service:";
 
+/// What a group's name starts with, in a list of people.
+pub const GROUP_PREFIX: &str = "group:";
+
 /// Who is asking. Rights are not kept here: they are looked up at each use.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Principal {

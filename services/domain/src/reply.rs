@@ -5,6 +5,8 @@ use std::ops::AddAssign;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::BuiltIn;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Reply {
     pub text: String,
@@ -25,6 +27,16 @@ pub struct ToolCall {
     pub name: String,
     /// The arguments, or their text as a JSON string if it did not parse.
     pub input: Value,
+}
+
+impl ToolCall {
+    /// The tool that is meant, and its input. `call-tool` only carries another call.
+    pub fn target(&self) -> (&str, &Value) {
+        match self.input["name"].as_str() {
+            Some(name) if self.name == BuiltIn::CallTool.name() => (name, &self.input["input"]),
+            Some(_) | None => (&self.name, &self.input),
+        }
+    }
 }
 
 /// A reply in its provider's own blocks, signatures and unknown fields included.

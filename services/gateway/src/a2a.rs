@@ -19,7 +19,7 @@ use serde_json::json;
 
 use crate::{
     Gateway,
-    caller::{Caller, header},
+    caller::{Caller, body, header},
     error::head,
 };
 
@@ -33,7 +33,7 @@ pub(crate) async fn post(
 ) -> HttpResponse {
     let read = async {
         let caller = gateway.caller(&request).await?;
-        let incoming = Incoming::parse(&caller.body(&request, payload).await?);
+        let incoming = Incoming::parse(&body(&caller.revision, &request, payload).await?);
         Ok((caller, incoming))
     };
     let (caller, Incoming { id, operation }) =
@@ -84,13 +84,8 @@ async fn perform(
 ) -> Result<HttpResponse> {
     let (agents, principal, app) = (&gateway.agents, &caller.member.principal, &caller.app.name);
     let accept = async |submission: Submission, interest| {
-        agents.refuse_continuation(principal, app, submission.continues.as_ref()).await?;
         agents
-            .accept(
-                &caller.member,
-                submission.into_request(app.clone(), principal.clone()),
-                interest,
-            )
+            .accept(&caller.member, agents.request(principal, app, submission).await?, interest)
             .await
     };
     let body = match operation {
@@ -102,7 +97,12 @@ async fn perform(
             success(id, &SendMessageResponse::Task(task_to_wire(watch.task(), history)))
         }
         Operation::Stream { submission, history } => {
-            return Ok(events(id, accept(submission, Interest::Everything).await?, history));
+            return Ok(events(
+                id,
+                accept(submission, Interest::Everything).await?,
+                history,
+                Until::Paused,
+            ));
         }
         Operation::Subscribe(task) => {
             let watch = agents
@@ -112,7 +112,7 @@ async fn perform(
                 return Err(Code::Unsupported
                     .because(format!("The task {task} has ended. Read it with GetTask.")));
             }
-            return Ok(events(id, watch, History::ALL));
+            return Ok(events(id, watch, History::ALL, Until::Ended));
         }
         Operation::Get { task, history } => {
             success(id, &task_to_wire(&agents.task(principal, app, &task).await?, history))
@@ -146,8 +146,16 @@ async fn list(gateway: &Gateway, caller: &Caller, listing: Listing) -> Result<se
     )
 }
 
-/// The task as it stands, and then its updates until it ends.
-fn events(id: &JsonRpcId, watch: Watch, history: History) -> HttpResponse {
+/// Where a stream stops, if its task has not ended before.
+#[derive(Clone, Copy)]
+enum Until {
+    /// It is the sender's turn.
+    Paused,
+    Ended,
+}
+
+/// The task as it stands, and then its updates.
+fn events(id: &JsonRpcId, watch: Watch, history: History, until: Until) -> HttpResponse {
     let id = id.clone();
     let frame = move |items: Vec<StreamResponse>| -> Bytes {
         items
@@ -157,8 +165,11 @@ fn events(id: &JsonRpcId, watch: Watch, history: History) -> HttpResponse {
     };
     let first = vec![StreamResponse::Task(task_to_wire(watch.task(), history))];
     let updates =
-        stream::unfold((watch, Narrator::default()), async |(mut watch, mut narrator)| {
-            let event = watch.next().await?;
+        stream::unfold((watch, Narrator::default()), move |(mut watch, mut narrator)| async move {
+            let event = match until {
+                Until::Paused => watch.next_until_paused().await?,
+                Until::Ended => watch.next().await?,
+            };
             Some((narrator.tell(watch.task(), &event), (watch, narrator)))
         });
     let frames = stream::iter([first]).chain(updates).map(frame).boxed_local();

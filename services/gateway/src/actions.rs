@@ -2,13 +2,14 @@
 
 use actix_web::{
     HttpRequest, HttpResponse,
-    http::Method,
+    http::{Method, header::LOCATION},
     web::{Data, Payload},
 };
+use dispatchd_agents::Called;
 use dispatchd_domain::{Audit, Code, Result, Trail, abridge};
 use serde_json::{Value, json};
 
-use crate::{Gateway, error::Refusal};
+use crate::{Gateway, approvals, caller::body, error::Refusal};
 
 pub(crate) async fn call(
     gateway: Data<Gateway>,
@@ -37,7 +38,7 @@ pub(crate) async fn call(
     let action = caller.app.actions.get(name).ok_or_else(missing)?;
 
     let input = match *request.method() {
-        Method::POST => json_input(&caller.body(&request, payload).await?)?,
+        Method::POST => json_input(&body(&caller.revision, &request, payload).await?)?,
         Method::GET if action.read_only => dispatchd_workspace::fields_from_text(
             action.input.json(),
             form_urlencoded::parse(request.query_string().as_bytes()),
@@ -49,11 +50,18 @@ pub(crate) async fn call(
                 .into());
         }
     };
-    Ok(HttpResponse::Ok()
-        .json(gateway.agents.call(&caller.member, &caller.app, action, input).await?))
+    match gateway.agents.call(&caller.member, &caller.app, action, input).await? {
+        Called::Done(result) => Ok(HttpResponse::Ok().json(result)),
+        Called::Pending(approval) => Ok(HttpResponse::Accepted()
+            .insert_header((
+                LOCATION,
+                format!("{}/approvals/{}", gateway.root_url(&request), approval.record.pause.id),
+            ))
+            .json(json!({ "approval": approvals::to_wire(*approval) }))),
+    }
 }
 
-fn json_input(body: &[u8]) -> Result<Value> {
+pub(crate) fn json_input(body: &[u8]) -> Result<Value> {
     if body.trim_ascii().is_empty() {
         return Ok(json!({}));
     }

@@ -26,15 +26,15 @@ pub(crate) struct Caller {
 impl Gateway {
     pub(crate) async fn caller(&self, request: &HttpRequest) -> Result<Caller> {
         let revision = self.agents.revision();
-        let member = self.member(&revision, request).await?;
+        let member = self.identify(&revision, request).await?.member;
         Ok(Caller { member, app: app_of(&revision, request)?.clone(), revision })
     }
 
-    pub(crate) async fn member(
+    pub(crate) async fn identify(
         &self,
         revision: &Revision,
         request: &HttpRequest,
-    ) -> Result<Member> {
+    ) -> Result<dispatchd_identity::Caller> {
         let [authorization, act_as, org] = [header::AUTHORIZATION.as_str(), ACT_AS, ACT_IN]
             .map(|name| Some(String::from_utf8_lossy(request.headers().get(name)?.as_bytes())));
         if authorization.is_none()
@@ -50,7 +50,7 @@ impl Gateway {
             org: org.as_deref(),
             audiences: &Vec::from_iter(urls.into_iter().flat_map(|url| [format!("{url}/"), url])),
         };
-        Ok(self.authenticator.authenticate(&revision.workspace.people, presented).await?.member)
+        self.authenticator.authenticate(&revision.workspace.people, presented).await
     }
 
     /// The address of the app that the request is for.
@@ -62,7 +62,7 @@ impl Gateway {
             .map_or_else(|| root.clone(), |app| format!("{root}/apps/{app}"))
     }
 
-    fn root_url(&self, request: &HttpRequest) -> String {
+    pub(crate) fn root_url(&self, request: &HttpRequest) -> String {
         self.public_url.clone().unwrap_or_else(|| {
             let connection = request.connection_info();
             format!("{}://{}", connection.scheme(), connection.host())
@@ -94,25 +94,27 @@ fn may_be_from_a_web_page(request: &HttpRequest) -> bool {
     is_foreign || !is_loopback
 }
 
-impl Caller {
-    /// A body that is declared too long is refused before any of it is read.
-    pub(crate) async fn body(&self, request: &HttpRequest, payload: Payload) -> Result<Bytes> {
-        let limit = self.revision.workspace.limits.request_bytes;
-        let too_large = || {
-            Code::TooLarge
-                .because(format!("The request is larger than {limit} bytes (limits.requestBytes)."))
-        };
-        if header(request, "content-length")
-            .and_then(|length| length.parse().ok())
-            .is_some_and(|length: u64| length > limit as u64)
-        {
-            return Err(too_large());
-        }
-        let mut body =
-            payload.to_bytes_limited(limit).await.map_err(|_| too_large())?.map_err(|error| {
-                Code::InvalidInput.because(format!("The request's body cannot be read: {error}"))
-            })?;
-        // Windows tools put a byte order mark before JSON.
-        Ok(if body.starts_with("\u{feff}".as_bytes()) { body.split_off(3) } else { body })
+/// A body that is declared too long is refused before any of it is read.
+pub(crate) async fn body(
+    revision: &Revision,
+    request: &HttpRequest,
+    payload: Payload,
+) -> Result<Bytes> {
+    let limit = revision.workspace.limits.request_bytes;
+    let too_large = || {
+        Code::TooLarge
+            .because(format!("The request is larger than {limit} bytes (limits.requestBytes)."))
+    };
+    if header(request, "content-length")
+        .and_then(|length| length.parse().ok())
+        .is_some_and(|length: u64| length > limit as u64)
+    {
+        return Err(too_large());
     }
+    let mut body =
+        payload.to_bytes_limited(limit).await.map_err(|_| too_large())?.map_err(|error| {
+            Code::InvalidInput.because(format!("The request's body cannot be read: {error}"))
+        })?;
+    // Windows tools put a byte order mark before JSON.
+    Ok(if body.starts_with("\u{feff}".as_bytes()) { body.split_off(3) } else { body })
 }

@@ -15,7 +15,7 @@ pub(crate) async fn get(
     // The usual message lists every app, which a stranger should not see.
     let app =
         app_of(&revision, &request).map_err(|_| Code::NotFound.because("There is no such app."))?;
-    let reader = gateway.member(&revision, &request).await.ok();
+    let reader = gateway.identify(&revision, &request).await.ok().map(|caller| caller.member);
     let needs_credential = !gateway.authenticator.allows_anonymous();
     let card = card(
         &revision.workspace,

@@ -56,10 +56,12 @@ fn status(code: Code) -> StatusCode {
             StatusCode::BAD_REQUEST
         }
         Code::Unauthenticated => StatusCode::UNAUTHORIZED,
-        Code::Forbidden | Code::SecretDenied => StatusCode::FORBIDDEN,
+        Code::Forbidden | Code::SecretDenied | Code::NotApproved => StatusCode::FORBIDDEN,
         Code::NotFound | Code::TaskNotFound => StatusCode::NOT_FOUND,
         Code::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
-        Code::Canceled | Code::AlreadyExists | Code::Declared => StatusCode::CONFLICT,
+        Code::Canceled | Code::AlreadyExists | Code::Declared | Code::NotPending => {
+            StatusCode::CONFLICT
+        }
         Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         Code::UnsupportedMedia => StatusCode::UNSUPPORTED_MEDIA_TYPE,
         Code::QueueFull => StatusCode::TOO_MANY_REQUESTS,

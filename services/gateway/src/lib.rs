@@ -2,6 +2,7 @@
 
 mod a2a;
 mod actions;
+mod approvals;
 mod caller;
 mod card;
 mod error;

@@ -40,10 +40,15 @@ fn path(action: &Action) -> Value {
         .output
         .as_ref()
         .map_or_else(|| json!({}), |schema| standalone(schema.json(), action, "output"));
-    let responses = json!({
+    let mut responses = json!({
         "200": { "description": "The action's result.", "content": as_json(&output) },
         "default": { "$ref": "#/components/responses/Error" },
     });
+    if action.gate.is_some() {
+        let pending = json!({ "type": "object", "required": ["approval"], "properties": { "approval": { "type": "object" } } });
+        let description = "It runs once a person has approved. GET the `Location` for the decision and the result.";
+        responses["202"] = json!({ "description": description, "content": as_json(&pending) });
+    }
     let input = standalone(action.input.json(), action, "input");
     let mut path = json!({ "post": {
         "operationId": action.name,

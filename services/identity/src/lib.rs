@@ -1,5 +1,6 @@
 //! Who is calling, and what they may use.
 
+mod approve;
 mod authenticate;
 mod authorize;
 mod jwt;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dispatchd_domain::{Redactor, abridge};
+use dispatchd_domain::{Redactor, Usage, abridge};
 use dispatchd_net::Response;
 use serde_json::Value;
 
@@ -12,13 +12,19 @@ const MAX_ERROR_BYTES: usize = 64 << 10;
 #[derive(Debug)]
 pub(crate) enum Failure {
     /// Worth another attempt.
-    Passing { cause: String, wait: Option<Duration> },
+    Passing {
+        cause: String,
+        wait: Option<Duration>,
+    },
     /// The provider no longer accepts the thinking that we replayed.
     StaleThinking(String),
     /// The key, the account or the address is wrong.
     Denied(String),
     /// This prompt will get no answer.
     Rejected(String),
+    Overflow(String),
+    /// The output limit came before anything that can be used.
+    CutShort(Usage),
 }
 
 impl Failure {
@@ -80,9 +86,7 @@ impl Failure {
             408 | 409 | 429 | 500.. => {
                 Self::Passing { cause, wait: wait.or_else(|| gemini_retry_delay(error)) }
             }
-            400 | 413 | 422 if mentions(OVERFLOW) => Self::Rejected(format!(
-                "{cause}. The conversation is too long: start a new one, or set the model's contextWindow"
-            )),
+            400 | 413 | 422 if mentions(OVERFLOW) => Self::Overflow(cause),
             400 if mentions(&["api_key_invalid"]) => Self::Denied(cause),
             400 | 422 if mentions(STALE_THINKING) => Self::StaleThinking(cause),
             400 | 413 | 422 => Self::Rejected(cause),

@@ -3,28 +3,59 @@
 mod cost;
 mod failure;
 mod formats;
+mod gauge;
 mod remote;
 mod scripted;
 mod transcript;
 
 use std::collections::BTreeMap;
 
-use dispatchd_domain::{AppName, Code, Exchange, Origin, Reply, Result, SecretName, SecretValue};
+use dispatchd_domain::{
+    AppName, Code, Error, Exchange, Origin, Reply, Result, SecretName, SecretValue, Usage,
+};
 use dispatchd_net::Http;
 use dispatchd_workspace::{Model, Remote};
+pub use gauge::{BYTES_PER_TOKEN, Gauge, tokens_of};
 use serde_json::Value;
 
 pub struct Prompt {
     pub app: AppName,
+    /// The profile of the sub-agent that asks, if it has one.
+    pub profile: Option<String>,
     pub instructions: String,
     pub tools: Vec<Tool>,
     pub history: Vec<Exchange>,
+    /// The most output tokens that have been paid for.
+    pub output_limit: Option<u32>,
 }
 
 pub struct Tool {
     pub name: String,
     pub description: String,
     pub schema: Value,
+}
+
+/// A model call that gave no reply.
+#[derive(Debug)]
+pub struct Miss {
+    pub error: Error,
+    /// What the provider has billed all the same, if it said.
+    pub usage: Usage,
+    pub remedy: Option<Remedy>,
+}
+
+/// What would let the call succeed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Remedy {
+    ShorterPrompt,
+    /// It was cut short by [`Prompt::output_limit`].
+    MoreOutput,
+}
+
+impl From<Error> for Miss {
+    fn from(error: Error) -> Self {
+        Self { error, usage: Usage::default(), remedy: None }
+    }
 }
 
 /// Takes a reply's text as it arrives.
@@ -66,29 +97,31 @@ impl Models {
         prompt: &Prompt,
         keys: &impl Keys,
         sink: &mut dyn TextSink,
-    ) -> Result<Reply> {
+    ) -> Result<Reply, Miss> {
         let find = |name: &str| {
             models
                 .get(name)
                 .ok_or_else(|| Code::Misconfigured.because(format!("No model is named {name}.")))
         };
         let model = find(name)?;
-        let error = match self.ask_with(model, prompt, keys, sink).await {
+        let miss = match self.ask_with(model, prompt, keys, sink).await {
             Ok(reply) => return Ok(reply),
-            Err(error) => error,
+            Err(miss) => miss,
         };
         let fallback = match model {
             // What one model refuses to answer is not shopped to another.
-            Model::Remote(remote) if error.code != Code::ModelRejected => {
+            Model::Remote(remote) if miss.error.code != Code::ModelRejected => {
                 remote.fallback.as_deref()
             }
             Model::Remote(_) | Model::Scripted(_) => None,
         };
-        let Some(fallback) = fallback else { return Err(error) };
+        let Some(fallback) = fallback else { return Err(miss) };
+        let error = miss.error;
         tracing::warn!(model = name, fallback, %error, "using the fallback model");
         let second = self.ask_with(find(fallback)?, prompt, keys, sink).await;
         second.map_err(|second| {
-            second.code.because(format!("{error} The fallback failed too. {second}"))
+            let both = format!("{error} The fallback failed too. {}", second.error);
+            Miss { error: second.error.code.because(both), ..second }
         })
     }
 
@@ -98,7 +131,7 @@ impl Models {
         prompt: &Prompt,
         keys: &impl Keys,
         sink: &mut dyn TextSink,
-    ) -> Result<Reply> {
+    ) -> Result<Reply, Miss> {
         if let Model::Remote(remote) = model
             && let Some(name) = &remote.vaulted_key
         {
@@ -115,7 +148,7 @@ impl Models {
         model: &Model,
         prompt: &Prompt,
         sink: &mut dyn TextSink,
-    ) -> Result<Reply> {
+    ) -> Result<Reply, Miss> {
         match model {
             Model::Scripted(script) => Ok(scripted::reply(script, prompt, sink)),
             Model::Remote(remote) => remote::reply(&self.http, remote, prompt, sink).await,

@@ -2,7 +2,7 @@
 
 use std::{ops::ControlFlow, time::Duration};
 
-use dispatchd_domain::{Code, MAX_NESTING, Native, Redactor, Reply, Result, nests_too_deep};
+use dispatchd_domain::{Code, MAX_NESTING, Native, Redactor, Reply, Result, Usage, nests_too_deep};
 use dispatchd_net::{HeaderMap, HeaderName, HeaderValue, Http, Method, Request, Response, header};
 use dispatchd_workspace::Remote;
 use futures::StreamExt;
@@ -10,9 +10,10 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use crate::{
-    Prompt, TextSink, cost,
+    Miss, Prompt, Remedy, TextSink, cost,
     failure::Failure,
     formats::{self, Draft, Outbound, Stop},
+    gauge::output_tokens,
     transcript,
 };
 
@@ -23,6 +24,13 @@ const MAX_WAIT: Duration = Duration::from_secs(120);
 /// Ends a stream that keeps itself alive with pings.
 const MAX_REPLY_TIME: Duration = Duration::from_secs(60 * 60);
 const MAX_REPLY_BYTES: usize = 64 << 20;
+/// Where the formats keep their limit on output.
+const OUTPUT_LIMITS: [&str; 4] = [
+    "/max_tokens",
+    "/max_completion_tokens",
+    "/max_output_tokens",
+    "/generationConfig/maxOutputTokens",
+];
 /// A connection is reused only if its body is read to the end, which normally follows at once.
 const DRAIN: Duration = Duration::from_millis(100);
 
@@ -31,8 +39,9 @@ pub(crate) async fn reply(
     model: &Remote,
     prompt: &Prompt,
     sink: &mut dyn TextSink,
-) -> Result<Reply> {
+) -> Result<Reply, Miss> {
     let (mut retries, mut without_thinking) = (0, false);
+    let (mut usage, mut remedy) = (Usage::default(), None);
     let (code, cause) = loop {
         sink.restart();
         let attempt =
@@ -44,6 +53,20 @@ pub(crate) async fn reply(
             Err(Failure::StaleThinking(_)) if !without_thinking => without_thinking = true,
             Err(Failure::StaleThinking(cause) | Failure::Rejected(cause)) => {
                 break (Code::ModelRejected, cause);
+            }
+            Err(Failure::Overflow(cause)) => {
+                remedy = Some(Remedy::ShorterPrompt);
+                break (
+                    Code::ModelRejected,
+                    format!("{cause}. The prompt is too long, even without the earlier messages"),
+                );
+            }
+            Err(Failure::CutShort(billed)) => {
+                (usage, remedy) =
+                    (billed, is_rationed(model, prompt).then_some(Remedy::MoreOutput));
+                let cause =
+                    "reached its output limit before it had finished. Raise its maxOutputTokens";
+                break (Code::ModelRejected, cause.to_owned());
             }
             Err(Failure::Denied(cause)) => break (Code::ModelDenied, cause),
             Err(Failure::Passing { cause, wait: Some(wait) }) if wait > MAX_WAIT => {
@@ -68,7 +91,16 @@ pub(crate) async fn reply(
             }
         }
     };
-    Err(code.because(format!("The model {model} {}.", redacted(model, cause))))
+    Err(Miss {
+        error: code.because(format!("The model {model} {}.", redacted(model, cause))),
+        usage,
+        remedy,
+    })
+}
+
+/// Whether the call has less room for its output than the model is usually given.
+fn is_rationed(model: &Remote, prompt: &Prompt) -> bool {
+    prompt.output_limit.is_some_and(|limit| limit < output_tokens(model))
 }
 
 fn backoff(retries: u32) -> Duration {
@@ -101,6 +133,7 @@ async fn attempt(
     let request = request(
         model,
         format.request(model, prompt, &transcript::build(model, prompt, without_thinking)),
+        prompt.output_limit,
     )?;
     let stalled = |_| {
         Failure::passing(format!(
@@ -127,10 +160,14 @@ async fn attempt(
     let draft = reader
         .finish()?
         .ok_or_else(|| Failure::passing("ended its stream before the reply was complete"))?;
-    finish(model, draft, without_thinking)
+    finish(model, prompt, draft, without_thinking)
 }
 
-fn request(model: &Remote, outbound: Outbound) -> Result<Request, Failure> {
+fn request(
+    model: &Remote,
+    outbound: Outbound,
+    output_limit: Option<u32>,
+) -> Result<Request, Failure> {
     let mut url = model.base_url.clone();
     url.set_path(&format!("{}/{}", model.base_url.path().trim_end_matches('/'), outbound.path));
     if let Some((name, value)) = outbound.query {
@@ -150,6 +187,16 @@ fn request(model: &Remote, outbound: Outbound) -> Result<Request, Failure> {
 
     let mut body = outbound.body;
     model.options.iter().for_each(|(key, option)| merge(&mut body, key, option));
+    // After the options, which may set a limit of their own.
+    for (place, paid_for) in
+        output_limit.into_iter().flat_map(|limit| OUTPUT_LIMITS.map(|place| (place, limit)))
+    {
+        if let Some(limit) =
+            body.pointer_mut(place).filter(|limit| limit.as_u64() > Some(paid_for.into()))
+        {
+            *limit = paid_for.into();
+        }
+    }
     Ok(Request { method: Method::POST, url, headers, body: Some(body.to_string().into()) })
 }
 
@@ -181,15 +228,20 @@ async fn open(http: &Http, model: &Remote, request: Request) -> Result<Response,
     }
 }
 
-fn finish(model: &Remote, draft: Draft, thinking_reset: bool) -> Result<Reply, Failure> {
+fn finish(
+    model: &Remote,
+    prompt: &Prompt,
+    draft: Draft,
+    thinking_reset: bool,
+) -> Result<Reply, Failure> {
     let Draft { mut text, calls, blocks, mut usage, stop } = draft;
+    usage.usd = cost::usd(model, &usage);
     let is_empty = text.trim().is_empty() && calls.is_empty();
     match stop {
         // A call that was cut short could do half of what was meant.
-        Stop::Length if is_empty || !calls.is_empty() => {
-            return Err(Failure::Rejected(
-                "reached its output limit before it had finished. Raise its maxOutputTokens".into(),
-            ));
+        Stop::Length if is_empty || !calls.is_empty() => return Err(Failure::CutShort(usage)),
+        Stop::Length if is_rationed(model, prompt) => {
+            text.push_str("\n\n(The answer was cut off where the budget ran out.)")
         }
         Stop::Length => text.push_str("\n\n(The answer was cut off at the model's output limit.)"),
         Stop::Finished if is_empty => return Err(Failure::passing("gave an empty reply")),
@@ -200,7 +252,6 @@ fn finish(model: &Remote, draft: Draft, thinking_reset: bool) -> Result<Reply, F
             "nested its reply more than {MAX_NESTING} levels deep"
         )));
     }
-    usage.usd = cost::usd(model, &usage);
     let native = Native { origin: model.to_string(), blocks, thinking_reset };
     Ok(Reply { text, calls, paused: stop == Stop::Paused, native: Some(native), usage })
 }

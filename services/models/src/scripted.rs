@@ -1,5 +1,7 @@
 //! Plays the model's part from rules. The tools that it calls, and their results, are real.
 
+use std::ops::ControlFlow;
+
 use dispatchd_domain::{CallResult, Exchange, Part, Reply, ToolCall};
 use dispatchd_workspace::{Kind, Rule, Script};
 use serde_json::{Map, Value, json};
@@ -11,62 +13,83 @@ const NOTE: &str = "\n\n(No model was called: this answer is scripted.)";
 const NO_RULE: &str = "No scripted rule matches that message. For real answers, set `models.default` in \
                        dispatchd.yaml, or pass --model PROVIDER:MODEL.";
 
+/// Takes the unanswered messages in order, each with as many of the results as its rule has calls.
 pub(crate) fn reply(script: &Script, prompt: &Prompt, sink: &mut dyn TextSink) -> Reply {
-    let (message, results) = current_turn(&prompt.history);
-    let applies = |rule: &&Rule| {
-        rule.app.as_ref().is_none_or(|app| app == prompt.app.as_str())
-            && rule.when.is_match(&message)
-    };
-    let Some(rule) = script.rules.iter().find(applies) else { return answer(NO_RULE, sink) };
-
-    let results = match results.into_iter().map(value_of).collect::<Result<Vec<_>, _>>() {
-        Ok(results) => results,
-        Err(cause) => return answer(&format!("That did not work. {cause}"), sink),
-    };
-    let mut scope =
-        json!({ "message": message, "match": groups(rule, &message), "results": results });
-    if let Some(last) = results.last() {
-        scope["result"] = last.clone();
+    let (messages, results) = current_turn(&prompt.history);
+    let (mut results, mut answers) = (results.into_iter(), Vec::new());
+    for message in &messages {
+        match follow(script, prompt, message, &mut results) {
+            ControlFlow::Break(call) => return Reply { calls: vec![call], ..Reply::default() },
+            ControlFlow::Continue(answer) => answers.push(answer.trim_end().to_owned()),
+        }
     }
-
-    if let Some((tool, input)) = rule.calls.get(results.len()) {
-        let input = typed(input.render(&scope).unwrap_or_default(), tool, prompt);
-        return Reply {
-            calls: vec![ToolCall {
-                id: format!("call_{}", results.len()),
-                name: tool.clone(),
-                input,
-            }],
-            ..Reply::default()
-        };
-    }
-    let text = rule.say.render(&scope).or_else(|| rule.otherwise.as_ref()?.render(&scope));
-    answer(text.as_deref().unwrap_or("Nothing was found."), sink)
-}
-
-fn answer(text: &str, sink: &mut dyn TextSink) -> Reply {
-    let text = format!("{}{NOTE}", text.trim_end());
+    let text = answers.join("\n\n") + NOTE;
     sink.restart();
     sink.push(&text);
     Reply { text, ..Reply::default() }
 }
 
-/// The last message's text, and the results since.
-fn current_turn(history: &[Exchange]) -> (String, Vec<&CallResult>) {
-    let mut results = Vec::new();
-    for exchange in history.iter().rev() {
-        match exchange {
-            Exchange::Round { results: round, .. } => results.extend(round.iter().rev()),
-            Exchange::Asked(request) => {
-                let texts = request.parts.iter().filter_map(|part| {
-                    if let Part::Text(text) = part { Some(text.as_str()) } else { None }
+/// The next call for a message, or else its answer.
+fn follow<'a>(
+    script: &Script,
+    prompt: &Prompt,
+    message: &str,
+    results: &mut impl Iterator<Item = &'a CallResult>,
+) -> ControlFlow<ToolCall, String> {
+    let applies = |rule: &&Rule| {
+        rule.app.as_ref().is_none_or(|app| app == prompt.app.as_str())
+            && rule.agent.as_ref().is_none_or(|agent| Some(agent) == prompt.profile.as_ref())
+            && rule.when.is_match(message)
+    };
+    let Some(rule) = script.rules.iter().find(applies) else {
+        return ControlFlow::Continue(NO_RULE.to_owned());
+    };
+
+    let mut scope = json!({ "message": message, "match": groups(rule, message), "results": [] });
+    let mut values = Vec::new();
+    for (tool, input) in &rule.calls {
+        match results.next().map(value_of) {
+            Some(Ok(value)) => {
+                values.push(value.clone());
+                (scope["result"], scope["results"]) = (value, values.clone().into());
+            }
+            Some(Err(cause)) => {
+                return ControlFlow::Continue(format!("That did not work. {cause}"));
+            }
+            None => {
+                let input = typed(input.render(&scope).unwrap_or_default(), tool, prompt);
+                return ControlFlow::Break(ToolCall {
+                    id: format!("call_{}", values.len()),
+                    name: tool.clone(),
+                    input,
                 });
-                results.reverse();
-                return (texts.collect::<Vec<_>>().join("\n"), results);
             }
         }
     }
-    (String::new(), results)
+    let text = rule.say.render(&scope).or_else(|| rule.otherwise.as_ref()?.render(&scope));
+    ControlFlow::Continue(text.unwrap_or_else(|| "Nothing was found.".to_owned()))
+}
+
+/// The text of each message since the last answer, and the results since then.
+fn current_turn(history: &[Exchange]) -> (Vec<String>, Vec<&CallResult>) {
+    let is_answer = |exchange: &Exchange| matches!(exchange, Exchange::Round { reply, .. } if reply.calls.is_empty());
+    let (mut messages, mut results) = (Vec::new(), Vec::new());
+    for exchange in history.rsplit(is_answer).next().unwrap_or_default() {
+        match exchange {
+            Exchange::Round { results: round, .. } => results.extend(round.iter()),
+            Exchange::Asked(request) => messages.push(texts(&request.parts)),
+            Exchange::Noted(parts) => messages.push(texts(parts).trim_end_matches(NOTE).to_owned()),
+            Exchange::Summary { .. } => {}
+        }
+    }
+    (messages, results)
+}
+
+fn texts(parts: &[Part]) -> String {
+    let texts = parts
+        .iter()
+        .filter_map(|part| if let Part::Text(text) = part { Some(text.as_str()) } else { None });
+    Vec::from_iter(texts).join("\n")
 }
 
 /// Another scripted agent's note is dropped, so that an answer carries it once.

@@ -1,4 +1,4 @@
-//! The history as one model may see it: within its window, and with its own blocks where we have them.
+//! The history as one model sees it, with its own blocks where we have them.
 
 use std::borrow::Cow;
 
@@ -8,10 +8,8 @@ use serde_json::{Value, json};
 
 use crate::Prompt;
 
-/// Low on purpose: JSON and most languages other than English take more tokens than prose.
-const BYTES_PER_TOKEN: usize = 3;
-const TOKENS_PER_IMAGE: usize = 1600;
-const DEFAULT_OUTPUT_TOKENS: u32 = 16_000;
+const SUMMARY_HEADING: &str =
+    "[The earlier part of this conversation has been replaced by this summary:]";
 
 pub(crate) enum Item<'a> {
     User(Vec<Content<'a>>),
@@ -61,12 +59,12 @@ pub(crate) fn image_url(media_type: &str, source: &Source) -> String {
     }
 }
 
-/// The room that is kept for the reply.
-pub(crate) fn output_tokens(model: &Remote) -> u32 {
-    let default = model
-        .context_window
-        .map_or(DEFAULT_OUTPUT_TOKENS, |window| DEFAULT_OUTPUT_TOKENS.min(window / 4));
-    model.max_output_tokens.unwrap_or(default)
+/// How many exchanges were made for another prefix than the one that they now have.
+pub(crate) fn rewritten(history: &[Exchange]) -> usize {
+    match history.first() {
+        Some(Exchange::Summary { kept, .. }) => 1 + kept,
+        Some(_) | None => 0,
+    }
 }
 
 pub(crate) fn build<'a>(
@@ -78,16 +76,20 @@ pub(crate) fn build<'a>(
     let native = |reply: &'a Reply| reply.native.as_ref().filter(|native| native.origin == origin);
     let was_reset = |exchange: &'a Exchange| match exchange {
         Exchange::Round { reply, .. } => native(reply).is_some_and(|native| native.thinking_reset),
-        Exchange::Asked(_) => false,
+        Exchange::Summary { .. } | Exchange::Asked(_) | Exchange::Noted(_) => false,
     };
     let thinking_from = if without_thinking {
         usize::MAX
     } else {
-        prompt.history.iter().rposition(was_reset).unwrap_or(0)
+        prompt.history.iter().rposition(was_reset).unwrap_or(0).max(rewritten(&prompt.history))
     };
 
     let item = |(place, exchange): (usize, &'a Exchange)| match exchange {
+        Exchange::Summary { text, .. } => {
+            Item::User(vec![Content::Text(format!("{SUMMARY_HEADING}\n{text}").into())])
+        }
         Exchange::Asked(request) => Item::User(request.parts.iter().map(content).collect()),
+        Exchange::Noted(parts) => Item::User(parts.iter().map(content).collect()),
         Exchange::Round { reply, results } => {
             let blocks = native(reply).map(|native| &native.blocks);
             let calls = reply.calls.iter().zip(results.iter()).enumerate().map(
@@ -109,7 +111,7 @@ pub(crate) fn build<'a>(
             })
         }
     };
-    prompt.history.iter().enumerate().skip(first_that_fits(model, prompt)).map(item).collect()
+    prompt.history.iter().enumerate().map(item).collect()
 }
 
 fn content(part: &Part) -> Content<'_> {
@@ -118,49 +120,4 @@ fn content(part: &Part) -> Content<'_> {
         Part::Data(data) => Content::Text(data.to_string().into()),
         Part::Image { media_type, source } => Content::Image { media_type, source },
     }
-}
-
-/// Where the oldest whole turn that fits the window starts. The current turn is always kept.
-fn first_that_fits(model: &Remote, prompt: &Prompt) -> usize {
-    let Some(window) = model.context_window else { return 0 };
-    let tools = prompt
-        .tools
-        .iter()
-        .map(|tool| tool.name.len() + tool.description.len() + tool.schema.to_string().len());
-    let mut bytes = prompt.instructions.len() + tools.sum::<usize>();
-    let room = window.saturating_sub(output_tokens(model)) as usize * BYTES_PER_TOKEN;
-
-    let mut first = None;
-    for (place, exchange) in prompt.history.iter().enumerate().rev() {
-        bytes += size(exchange);
-        if bytes > room && first.is_some() {
-            break;
-        }
-        if matches!(exchange, Exchange::Asked(_)) {
-            first = Some(place);
-        }
-    }
-    first.unwrap_or(0)
-}
-
-fn size(exchange: &Exchange) -> usize {
-    const FRAMING: usize = 60;
-    let sizes: Vec<usize> = match exchange {
-        Exchange::Asked(request) => {
-            let size = |part| match content(part) {
-                Content::Text(text) => text.len(),
-                Content::Image { .. } => TOKENS_PER_IMAGE * BYTES_PER_TOKEN,
-            };
-            request.parts.iter().map(size).collect()
-        }
-        Exchange::Round { reply, results } => {
-            let calls =
-                reply.calls.iter().map(|call| call.name.len() + call.input.to_string().len());
-            let results = results.iter().map(|result| {
-                result.as_ref().map_or_else(|error| error.message.len(), String::len)
-            });
-            calls.chain(results).chain([reply.text.len()]).collect()
-        }
-    };
-    sizes.iter().map(|size| size + FRAMING).sum()
 }

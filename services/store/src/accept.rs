@@ -4,18 +4,18 @@ use std::{sync::Arc, time::Duration};
 
 use dispatchd_domain::{
     Code, ConversationId, EventSource, JOURNAL_FORMAT, NodeId, Notice, Request, Result, Task,
-    Timestamp, Usage,
+    TaskId, Timestamp, Usage,
 };
 use sqlx::Row;
 
 use crate::{
-    Cause, Claim, Found, Sighting, Store, Wake,
+    Aftermath, Cause, Claim, Found, Sighting, Store, Wake,
     engine::Tx,
     error::OrStoreError,
     event::Fingerprint,
     inbox::wake_at,
     json::{Columns, encode},
-    task,
+    pause, task,
     writer::Write,
 };
 
@@ -26,16 +26,18 @@ pub struct Intake {
     pub dedup_for: Duration,
     /// Whether to take its conversation too, if nobody has it.
     pub claim: bool,
+    /// Whether it answers an open question, as a person's message does and an event does not.
+    pub answers: bool,
 }
 
 #[derive(Debug)]
 pub struct Accepted {
-    /// For a duplicate, the first copy's task.
+    /// For a duplicate, the first copy's task. For a message that goes on with a task, that one.
     pub found: Found,
     pub sighting: Sighting,
     pub claim: Option<Claim>,
-    /// Set when the message is new and this node did not claim its conversation.
-    pub wake: Option<Wake>,
+    /// Wakes the conversation, if the message is new and this node has not claimed it.
+    pub aftermath: Aftermath,
 }
 
 impl Store {
@@ -50,7 +52,7 @@ impl Store {
         let accept = Accept {
             print: Fingerprint::of(&request, source, since).or_store_error()?,
             request,
-            max_queued: intake.max_queued,
+            intake,
             claimant: intake.claim.then(|| self.node.clone()),
         };
         self.writer.write(accept).await?
@@ -60,7 +62,7 @@ impl Store {
 struct Accept {
     request: Arc<Request>,
     print: Fingerprint,
-    max_queued: u32,
+    intake: Intake,
     claimant: Option<NodeId>,
 }
 
@@ -71,44 +73,82 @@ impl Write for Accept {
     async fn run(&self, tx: &mut Tx<'_>) -> sqlx::Result<Self::Output> {
         let request = &self.request;
         if let Some((first, sighting)) = tx.event_see(request, &self.print).await? {
-            let found = task::by_id(&mut *tx.sql, &first).await?.ok_or(sqlx::Error::RowNotFound)?;
+            let found = tx.task_status(&first).await?;
             let claim = self.claim(tx, &found.conversation).await?;
-            return Ok(Ok(Accepted { found, sighting, claim, wake: None }));
+            return Ok(Ok(Accepted { found, sighting, claim, aftermath: Aftermath::default() }));
         }
 
-        let (wake, claim) = match tx
-            .conversation_begin(request, None, self.claimant.as_ref())
-            .await?
-        {
-            Some(wake) => {
-                let claim = self
-                    .claimant
-                    .as_ref()
-                    .map(|_| Claim::of_new(wake.conversation.clone(), request));
-                (wake, claim)
-            }
-            None => {
-                let (conversation, open_tasks) = tx.conversation_find(request).await?;
-                // One of the open tasks is being answered, and the rest are queued.
-                if open_tasks > i64::from(self.max_queued) {
-                    tx.event_unsee(request, &self.print).await?;
-                    return Ok(Err(Code::QueueFull.because(format!(
-                        "This conversation already has {} messages waiting (limits.queuedMessages). \
-                         Send again when one has been answered.",
-                        self.max_queued
-                    ))));
+        let Some(wake) = tx.conversation_begin(request, None, self.claimant.as_ref()).await? else {
+            let accepted = self.go_on(tx).await?;
+            match &accepted {
+                Err(_) => tx.event_unsee(request, &self.print).await?,
+                Ok(Accepted { found, .. }) if *found.task.id() != request.task => {
+                    tx.event_redirect(request, &self.print, found.task.id()).await?
                 }
-                (tx.ask(&conversation, request).await?, self.claim(tx, &conversation).await?)
+                Ok(_) => {}
             }
+            return Ok(accepted);
         };
-        let task = tx.task_insert(request, &wake.conversation).await?;
-        let found = Found { task, conversation: wake.conversation.clone() };
-        let wake = claim.is_none().then_some(wake);
-        Ok(Ok(Accepted { found, sighting: Sighting::First, claim, wake }))
+        let conversation = wake.conversation.clone();
+        let claim = self.claimant.as_ref().map(|_| Claim::of_new(conversation.clone(), request));
+        let task = tx.task_insert(request, &conversation).await?;
+        Ok(Ok(Accepted::first(Found { task, conversation }, claim, wake)))
+    }
+}
+
+impl Accepted {
+    fn first(found: Found, claim: Option<Claim>, wake: Wake) -> Self {
+        let wakes = Vec::from_iter(claim.is_none().then_some(wake));
+        Self {
+            found,
+            sighting: Sighting::First,
+            claim,
+            aftermath: Aftermath { wakes, ..Aftermath::default() },
+        }
     }
 }
 
 impl Accept {
+    /// Takes the request into a conversation that exists.
+    async fn go_on(&self, tx: &mut Tx<'_>) -> sqlx::Result<Result<Accepted>> {
+        let (request, Intake { max_queued, answers, .. }) = (&self.request, self.intake);
+        let (conversation, open_tasks) = tx.conversation_find(request).await?;
+        let (named, is_busy) = (request.continues.as_ref(), open_tasks > 0);
+        if let Some(id) = named
+            && let Some(ending) = task::ending(&mut *tx.sql, id).await?
+        {
+            return Ok(Err(Code::Unsupported.because(format!(
+                "The task {id} is {} and takes no more messages. Send this one with its contextId and no taskId.",
+                ending.outcome.state().as_str()
+            ))));
+        }
+        let mut aftermath = Aftermath::default();
+        if is_busy
+            && answers
+            && let Some(asker) =
+                tx.question_answer(&conversation, named, &request.parts, &mut aftermath).await?
+        {
+            let found = tx.task_status(named.unwrap_or(&asker)).await?;
+            return Ok(Ok(Accepted { found, sighting: Sighting::First, claim: None, aftermath }));
+        }
+        // One of the open tasks is being answered, and the rest are queued.
+        if open_tasks > i64::from(max_queued) {
+            return Ok(Err(Code::QueueFull.because(format!(
+                "This conversation already has {max_queued} messages waiting (limits.queuedMessages). \
+                 Send again when one has been answered."
+            ))));
+        }
+
+        let wake = tx.ask(&conversation, request).await?;
+        let claim = self.claim(tx, &conversation).await?;
+        let task = tx.task_insert(request, &conversation).await?;
+        let found = match is_busy {
+            true => tx.task_status(named.unwrap_or(task.id())).await?,
+            false => Found { task, conversation },
+        };
+        Ok(Ok(Accepted::first(found, claim, wake)))
+    }
+
     async fn claim(
         &self,
         tx: &mut Tx<'_>,
@@ -122,6 +162,15 @@ impl Accept {
 }
 
 impl Tx<'_> {
+    /// A task with what it waits for.
+    async fn task_status(&mut self, id: &TaskId) -> sqlx::Result<Found> {
+        let mut found = task::by_id(&mut *self.sql, id).await?.ok_or(sqlx::Error::RowNotFound)?;
+        if found.task.outcome.is_none() {
+            found.task.pauses = pause::holding_up(&mut *self.sql, id).await?;
+        }
+        Ok(found)
+    }
+
     /// Stores the request that a step delegates.
     pub(crate) async fn task_delegate(
         &mut self,
@@ -236,6 +285,7 @@ impl Tx<'_> {
         Ok(Task {
             request: request.clone(),
             outcome: None,
+            pauses: Vec::new(),
             usage: Usage::default(),
             created_at: now,
             updated_at: now,

@@ -31,8 +31,8 @@ impl Write for Cancel {
     type Output = Option<(Task, Aftermath)>;
 
     async fn run(&self, tx: &mut Tx<'_>) -> sqlx::Result<Self::Output> {
-        tx.lock_parent(&self.found.task).await?;
-        let ended = tx.tree_end(&self.found, Outcome::Canceled).await?;
+        tx.lock_above(&self.found).await?;
+        let ended = tx.end_and_answer(&self.found, Outcome::Canceled).await?;
         if ended.is_some() {
             tx.audit(std::slice::from_ref(&self.audit)).await?;
         }
@@ -50,9 +50,9 @@ impl Write for GiveUp {
     type Output = Aftermath;
 
     async fn run(&self, tx: &mut Tx<'_>) -> sqlx::Result<Aftermath> {
-        let culprit = task::oldest_working(&mut *tx.sql, &self.seen.conversation).await?;
+        let culprit = task::in_turn(&mut *tx.sql, &self.seen.conversation).await?;
         if let Some(culprit) = &culprit {
-            tx.lock_parent(&culprit.task).await?;
+            tx.lock_above(culprit).await?;
         }
         // With nobody left to answer, the conversation sleeps until its next message.
         let released = sqlx::query(
@@ -69,27 +69,47 @@ impl Write for GiveUp {
         let Some(culprit) = culprit.filter(|_| released.rows_affected() == 1) else {
             return Ok(Aftermath::default());
         };
-        let ended = tx.tree_end(&culprit, Outcome::Failed(self.cause.clone())).await?;
+        let ended = tx.end_and_answer(&culprit, Outcome::Failed(self.cause.clone())).await?;
         Ok(ended.map(|(_, aftermath)| aftermath).unwrap_or_default())
     }
 }
 
 impl Tx<'_> {
-    async fn lock_parent(&mut self, task: &Task) -> sqlx::Result<()> {
+    async fn lock_above(&mut self, Found { task, conversation }: &Found) -> sqlx::Result<()> {
+        self.lock_tree(conversation).await?;
         match task.request.reply_to() {
             Some(call) => self.lock(&call.conversation).await,
             None => Ok(()),
         }
     }
 
-    /// Ends `top` with `outcome`, cancels its descendants, and tells each one's turn to stop.
-    async fn tree_end(
+    async fn end_and_answer(
         &mut self,
         top: &Found,
         outcome: Outcome,
     ) -> sqlx::Result<Option<(Task, Aftermath)>> {
         let mut aftermath = Aftermath::default();
-        let mut open = vec![(top.clone(), outcome.clone())];
+        self.tree_end(top, outcome.clone(), &mut aftermath).await?;
+        let Some(ending) = aftermath.endings.first() else { return Ok(None) };
+        let ended = Task {
+            outcome: Some(outcome),
+            pauses: Vec::new(),
+            updated_at: ending.at,
+            ..top.task.clone()
+        };
+        aftermath.wakes.extend(self.answer_parent(ended.clone()).await?);
+        Ok(Some((ended, aftermath)))
+    }
+
+    /// Ends `top` with `outcome`, cancels its descendants, voids their pauses, and tells each one's
+    /// turn to stop.
+    pub(crate) async fn tree_end(
+        &mut self,
+        top: &Found,
+        outcome: Outcome,
+        aftermath: &mut Aftermath,
+    ) -> sqlx::Result<()> {
+        let mut open = vec![(top.clone(), outcome)];
         while let Some((Found { task, conversation }, outcome)) = open.pop() {
             // With the row locked and the task ended, the list of its children is final.
             self.lock(&conversation).await?;
@@ -97,6 +117,7 @@ impl Tx<'_> {
                 continue;
             };
             aftermath.endings.push(ending);
+            self.pauses_void(&task.request, aftermath).await?;
             let children = task::working_children(&mut *self.sql, task.id()).await?;
             open.extend(children.into_iter().map(|child| (child, Outcome::Canceled)));
             let notice = Notice::Canceled(task.id().clone());
@@ -104,10 +125,6 @@ impl Tx<'_> {
                 self.inbox_append(&conversation, &notice, Cause::Canceled(task.request)).await?,
             );
         }
-
-        let Some(ending) = aftermath.endings.first() else { return Ok(None) };
-        let ended = Task { outcome: Some(outcome), updated_at: ending.at, ..top.task.clone() };
-        aftermath.wakes.extend(self.answer_parent(ended.clone()).await?);
-        Ok(Some((ended, aftermath)))
+        Ok(())
     }
 }

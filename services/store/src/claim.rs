@@ -9,7 +9,7 @@ use sqlx::{AssertSqlSafe, Row, any::AnyRow};
 
 use crate::{
     Numbered, Store, engine::Tx, error::OrStoreError, json::Columns, lease::owner_is_dead,
-    writer::Write,
+    sql::Sql, writer::Write,
 };
 
 /// How long work for an app that we lack is left to nodes with another revision of the workspace.
@@ -64,6 +64,7 @@ impl Claim {
 
 #[derive(Debug)]
 pub struct Loaded {
+    /// From the last compaction on.
     pub journal: Vec<Entry>,
     pub inbox: Vec<Numbered>,
 }
@@ -112,7 +113,9 @@ impl Store {
             return Ok(Some(Loaded { journal: Vec::new(), inbox }));
         }
         let journal =
-            sqlx::query("SELECT entry FROM journal WHERE conversation_id = $1 ORDER BY position")
+            sqlx::query(
+            "SELECT entry FROM journal
+             WHERE conversation_id = $1 AND position >= (SELECT base FROM conversation WHERE id = $1) ORDER BY position")
                 .bind(claim.conversation.as_str())
                 .try_map(|row: AnyRow| row.json("entry"))
                 .fetch_all(&self.readers);
@@ -136,6 +139,13 @@ impl Store {
             .fetch_all(&self.readers)
             .await
             .or_store_error()
+    }
+
+    /// Whether any conversation of the tree has work that is this node's, or nobody's yet.
+    pub async fn tree_is_busy(&self, root: &ConversationId) -> Result<bool> {
+        let sql =
+            Sql::new(format!("{AWAKE} AND root_id = $1 AND COALESCE(owner, $2) = $2 LIMIT 1"));
+        Ok(self.row(sql.bind(root.as_str()).bind(self.node.as_str()), |_| Ok(())).await?.is_some())
     }
 
     /// The conversations whose envelope is late or whose owner is dead, the oldest first.

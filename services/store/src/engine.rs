@@ -138,4 +138,14 @@ impl Tx<'_> {
         }
         Ok(())
     }
+
+    /// Locks the conversation at the top of this one's tree. A write that opens or closes a pause
+    /// starts here, since it changes the root's status from below.
+    pub(crate) async fn lock_tree(&mut self, conversation: &ConversationId) -> sqlx::Result<()> {
+        if self.postgres {
+            let lock = "SELECT 1 FROM conversation WHERE id = (SELECT root_id FROM conversation WHERE id = $1) FOR UPDATE";
+            sqlx::query(lock).bind(conversation.as_str()).execute(&mut *self.sql).await?;
+        }
+        Ok(())
+    }
 }

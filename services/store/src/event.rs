@@ -4,7 +4,11 @@ use dispatchd_domain::{
     AppName, EventSource, Page, Paging, Part, Request, Result, TaskId, Timestamp,
 };
 use sha2::{Digest, Sha256};
-use sqlx::{Row, any::AnyRow};
+use sqlx::{
+    Any, Row,
+    any::{AnyArguments, AnyRow},
+    query::Query,
+};
 
 use crate::{
     Store,
@@ -17,7 +21,7 @@ use crate::{
 const FORGET_AT_ONCE: u64 = 1000;
 
 const SELECT: &str =
-    "SELECT source, id, app, task_id, duplicates, mismatches, created_at, updated_at
+    "SELECT source, id, app, task_id, COALESCE(continued, task_id) AS task, duplicates, mismatches, created_at, updated_at
                       FROM event WHERE org = $1 AND task_id >= $2";
 
 #[derive(Debug)]
@@ -128,19 +132,12 @@ impl Tx<'_> {
         request: &Request,
         print: &Fingerprint,
     ) -> sqlx::Result<Option<(TaskId, Sighting)>> {
-        let keyed = |sql: &'static str| {
-            sqlx::query(sql)
-                .bind(&request.principal.org)
-                .bind(print.source.as_str())
-                .bind(request.message.as_str())
-                .bind(&print.digest)
-                .bind(Timestamp::now().0)
-        };
-        let first = keyed(
+        let stamped = |sql| keyed(sql, request, print).bind(&print.digest).bind(Timestamp::now().0);
+        let first = stamped(
             "INSERT INTO event (org, source, id, digest, created_at, updated_at, app, task_id)
              VALUES ($1, $2, $3, $4, $5, $5, $6, $7)
              ON CONFLICT (org, source, id) DO UPDATE
-             SET digest = $4, created_at = $5, updated_at = $5, app = $6, task_id = $7, duplicates = 0, mismatches = 0
+             SET digest = $4, created_at = $5, updated_at = $5, app = $6, task_id = $7, continued = NULL, duplicates = 0, mismatches = 0
              WHERE event.task_id < $8",
         );
         let first = first
@@ -151,15 +148,26 @@ impl Tx<'_> {
             return Ok(None);
         }
 
-        let count = keyed(
+        let count = stamped(
             "UPDATE event
              SET duplicates = duplicates + 1, mismatches = mismatches + CASE WHEN digest = $4 THEN 0 ELSE 1 END,
                  updated_at = $5
-             WHERE org = $1 AND source = $2 AND id = $3 RETURNING task_id, digest",
+             WHERE org = $1 AND source = $2 AND id = $3 RETURNING COALESCE(continued, task_id) AS task, digest",
         );
         let row = count.fetch_one(&mut *self.sql).await?;
         let same = row.try_get::<String, _>("digest")? == print.digest;
-        Ok(Some((row.id("task_id")?, if same { Sighting::Duplicate } else { Sighting::Mismatch })))
+        Ok(Some((row.id("task")?, if same { Sighting::Duplicate } else { Sighting::Mismatch })))
+    }
+
+    /// Records that copies of the request are to be given this earlier task.
+    pub(crate) async fn event_redirect(
+        &mut self,
+        request: &Request,
+        print: &Fingerprint,
+        to: &TaskId,
+    ) -> sqlx::Result<()> {
+        let update = "UPDATE event SET continued = $4 WHERE org = $1 AND source = $2 AND id = $3";
+        keyed(update, request, print).bind(to.as_str()).execute(&mut *self.sql).await.map(drop)
     }
 
     /// For a first copy that was refused, so that it can be sent again.
@@ -168,14 +176,21 @@ impl Tx<'_> {
         request: &Request,
         print: &Fingerprint,
     ) -> sqlx::Result<()> {
-        sqlx::query("DELETE FROM event WHERE org = $1 AND source = $2 AND id = $3")
-            .bind(&request.principal.org)
-            .bind(print.source.as_str())
-            .bind(request.message.as_str())
-            .execute(&mut *self.sql)
-            .await
-            .map(drop)
+        let delete = "DELETE FROM event WHERE org = $1 AND source = $2 AND id = $3";
+        keyed(delete, request, print).execute(&mut *self.sql).await.map(drop)
     }
+}
+
+/// The statement, with the key of the request's event as its first three values.
+fn keyed(
+    sql: &'static str,
+    request: &Request,
+    print: &Fingerprint,
+) -> Query<'static, Any, AnyArguments> {
+    sqlx::query(sql)
+        .bind(&request.principal.org)
+        .bind(print.source.as_str())
+        .bind(request.message.as_str())
 }
 
 fn remembered(org: &str, since: Timestamp) -> Sql {
@@ -187,7 +202,7 @@ fn event(row: AnyRow) -> sqlx::Result<EventRecord> {
         source: row.try_get("source")?,
         id: row.try_get("id")?,
         app: row.id("app")?,
-        task: row.id("task_id")?,
+        task: row.id("task")?,
         duplicates: row.try_get("duplicates")?,
         mismatches: row.try_get("mismatches")?,
         created_at: Timestamp(row.try_get("created_at")?),

@@ -9,7 +9,7 @@ use crate::{
     Store,
     json::Columns,
     sql::{Order, Sql},
-    task::{SELECT, SIZE, fitting, found},
+    task::{SELECT, SIZE, fitting, found, in_state},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -37,16 +37,7 @@ pub struct UsageTotal {
 
 impl TaskSearch {
     fn sql(&self, select: &str, org: &str) -> Sql {
-        // The state is spelt out, or the index that leaves out completed tasks could not be chosen.
-        let state = match self.state {
-            None => String::new(),
-            Some(TaskState::Completed) => "AND state = 'completed'".to_owned(),
-            Some(state) => format!(
-                "AND state = '{}' AND state <> 'completed' AND created_at > 0",
-                state.as_str()
-            ),
-        };
-        Sql::new(format!("{select} WHERE org = $1 {state}"))
+        Sql::new(format!("{select} WHERE org = $1 {}", in_state(self.state)))
             .bind(org)
             .and("subject =", self.subject.as_deref())
             .and("app =", self.app.as_deref())
@@ -68,7 +59,9 @@ impl Store {
         let sizes = self.page(sql(SIZE), order, paging, |row| row.try_get("size")).await?;
         let size = fitting(&sizes.items).and_then(|size| size.try_into().ok());
         let paging = Paging { size: size.unwrap_or(paging.size), ..paging.clone() };
-        self.page(sql(SELECT), order, &paging, |row| Ok(found(row)?.task)).await
+        let mut page = self.page(sql(SELECT), order, &paging, |row| Ok(found(row)?.task)).await?;
+        self.add_pauses(page.items.iter_mut()).await?;
+        Ok(page)
     }
 
     /// Each task counts with its own model calls, so nothing is counted twice.

@@ -25,6 +25,8 @@ pub type Numbered = (i64, Notice);
 #[derive(Debug, Default)]
 pub struct Aftermath {
     pub endings: Vec<Ending>,
+    /// The roots whose pauses have changed.
+    pub paused: Vec<TaskId>,
     pub wakes: Vec<Wake>,
 }
 
@@ -54,6 +56,7 @@ pub enum Cause {
     /// This delegated task has ended.
     Answered(Task),
     Canceled(Arc<Request>),
+    Resumed(Arc<Request>),
 }
 
 impl Cause {
@@ -61,6 +64,7 @@ impl Cause {
         match self {
             Self::Asked(request)
             | Self::Canceled(request)
+            | Self::Resumed(request)
             | Self::Answered(Task { request, .. }) => request,
         }
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use dispatchd_domain::{
-    Audit, Entry, JOURNAL_FORMAT, Outcome, Request, Result, TaskId, Timestamp, Usage,
+    Audit, CallId, Entry, JOURNAL_FORMAT, Outcome, Request, Result, TaskId, Timestamp, Usage,
 };
 use sqlx::{AssertSqlSafe, Row};
 
@@ -19,6 +19,12 @@ pub struct Step {
     pub entries: Vec<Entry>,
     /// The records of the calls that these entries end.
     pub audits: Vec<Audit>,
+    /// The whole of each result that these entries hold cut.
+    pub long_results: Vec<(CallId, String)>,
+    /// What the model calls that these entries record have spent, each by its reservation's attempt.
+    pub settlements: Vec<(i64, Usage)>,
+    /// The task whose turn is under way after these entries.
+    pub serving: Option<TaskId>,
     /// The number of the last notice that the journal covers after these entries.
     pub inbox_read: i64,
     /// Whether these entries cover any notice, which can then leave the inbox.
@@ -43,8 +49,8 @@ pub enum Stepped {
 }
 
 impl Store {
-    /// Appends the entries and does what they say: stores delegated tasks, ends tasks and tells
-    /// their parents. Gives `None`, and writes nothing, if the claim is stale. After an error it is
+    /// Appends the entries and does what they say: stores delegated tasks, opens pauses, ends
+    /// tasks and tells their parents. Gives `None`, and writes nothing, if the claim is stale. After an error it is
     /// safe to send the same step again.
     pub async fn step_commit(&self, claim: &Claim, step: &Arc<Step>) -> Result<Option<Stepped>> {
         self.writer.write(Commit { claim: claim.clone(), step: step.clone() }).await
@@ -71,6 +77,14 @@ impl Write for Commit {
     type Output = Option<Stepped>;
 
     async fn run(&self, tx: &mut Tx<'_>) -> sqlx::Result<Self::Output> {
+        if self
+            .step
+            .entries
+            .iter()
+            .any(|entry| matches!(entry, Entry::Paused { .. } | Entry::Dismissed(_)))
+        {
+            tx.lock(self.claim.root()).await?;
+        }
         for entry in &self.step.entries {
             if let Entry::Ended { reply_to: Some(call), .. } = entry {
                 tx.lock(&call.conversation).await?;
@@ -92,6 +106,9 @@ impl Write for Commit {
         self.append(tx).await?;
         tx.audit(&self.step.audits).await?;
         let aftermath = self.carry_out(tx).await?;
+        for (attempt, spent) in &self.step.settlements {
+            tx.budget_settle(&self.claim, *attempt, spent).await?;
+        }
         Ok(Some(match then {
             Ownership::Keep => Stepped::Held { inbox_written, aftermath },
             Ownership::Park | Ownership::HandOver => Stepped::Released(aftermath),
@@ -124,10 +141,13 @@ impl Commit {
             .iter()
             .map(|entry| i64::from(matches!(entry, Entry::Ended { .. })))
             .sum();
+        let compactions = (before..)
+            .zip(&self.step.entries)
+            .filter(|(_, entry)| matches!(entry, Entry::Compacted { .. }));
         let done = sqlx::query(
             "UPDATE conversation
              SET position = $4, open_tasks = open_tasks - $6, format = $7, takeovers = 0,
-                 owner = CASE WHEN $8 = 1 THEN owner END, wake_at = $9
+                 owner = CASE WHEN $8 = 1 THEN owner END, wake_at = $9, serving = $10, base = COALESCE($11, base)
              WHERE id = $1 AND epoch = $2 AND position = $3 AND inbox_written = $5 AND owner IS NOT NULL",
         )
         .bind(self.claim.conversation().as_str())
@@ -139,6 +159,8 @@ impl Commit {
         .bind(JOURNAL_FORMAT)
         .bind(i64::from(then == Ownership::Keep))
         .bind((then != Ownership::Park).then(|| Timestamp::now().0))
+        .bind(self.step.serving.as_ref().map(TaskId::as_str))
+        .bind(compactions.last().map(|(position, _)| position))
         .execute(&mut *tx.sql)
         .await?;
         Ok(done.rows_affected() == 1)
@@ -189,6 +211,9 @@ impl Commit {
             }
             insert.execute(&mut *tx.sql).await?;
         }
+        for (call, text) in &self.step.long_results {
+            tx.long_result_insert(&self.claim.org, call, text).await?;
+        }
         if self.step.took_notices {
             let delete =
                 sqlx::query("DELETE FROM inbox WHERE conversation_id = $1 AND number <= $2");
@@ -218,8 +243,23 @@ impl Commit {
                         aftermath.wakes.extend(tx.answer_parent(child.task).await?);
                     }
                 }
+                Entry::Paused { pause, .. } => {
+                    tx.pause_open(&self.claim, pause, &mut aftermath).await?
+                }
+                Entry::Dismissed(child) => {
+                    if let Some(child) = task::by_id(&mut *tx.sql, child).await? {
+                        tx.tree_end(&child, Outcome::Canceled, &mut aftermath).await?;
+                    }
+                }
                 Entry::Asked(_)
                 | Entry::Replied(_)
+                | Entry::Unanswered { .. }
+                | Entry::Compacted { .. }
+                | Entry::CallStopped { .. }
+                | Entry::CallAwaits { .. }
+                | Entry::Reported { .. }
+                | Entry::SetAside
+                | Entry::Resumed { .. }
                 | Entry::CallStarted { .. }
                 | Entry::CallEnded { .. }
                 | Entry::CallAnswered { .. } => {}

@@ -1,8 +1,10 @@
 //! Reading tasks.
 
+use std::sync::Arc;
+
 use dispatchd_domain::{
-    AppName, ContextId, ConversationId, Principal, Result, Task, TaskId, TaskState, Timestamp,
-    Usage,
+    AppName, ContextId, ConversationId, Pause, Principal, Result, Task, TaskId, TaskState,
+    Timestamp, Usage,
 };
 use sqlx::{
     Any, AssertSqlSafe, Executor, Row,
@@ -10,7 +12,12 @@ use sqlx::{
     query::Query,
 };
 
-use crate::{Ending, Store, error::OrStoreError, json::Columns};
+use crate::{
+    Ending, Store,
+    error::OrStoreError,
+    json::Columns,
+    pause::{self, HOLDS_UP_TASK},
+};
 
 /// A page ends early once its tasks hold this much, since each can be as big as a request.
 const PAGE_BYTES: i64 = 4 << 20;
@@ -53,7 +60,23 @@ impl Store {
     /// Another organization's task is not found.
     pub async fn task_get(&self, org: &str, id: &TaskId) -> Result<Option<Found>> {
         let found = by_id(&self.readers, id).await.or_store_error()?;
-        Ok(found.filter(|found| found.task.request.principal.org == org))
+        let mut found = found.filter(|found| found.task.request.principal.org == org);
+        self.add_pauses(found.iter_mut().map(|found| &mut found.task)).await?;
+        Ok(found)
+    }
+
+    /// What a task that has not ended waits for.
+    pub async fn task_pauses(&self, id: &TaskId) -> Result<Vec<Arc<Pause>>> {
+        pause::holding_up(&self.readers, id).await.or_store_error()
+    }
+
+    pub(crate) async fn add_pauses(&self, tasks: impl Iterator<Item = &mut Task>) -> Result<()> {
+        for task in tasks {
+            if task.outcome.is_none() && task.request.parent.is_none() {
+                task.pauses = self.task_pauses(task.id()).await?;
+            }
+        }
+        Ok(())
     }
 
     /// How a task ended, if it has. Its request, which may be big, is not read.
@@ -76,20 +99,19 @@ impl Store {
             }
             None => "org = $1 AND subject = $2 AND app = $3 AND $4 IS NULL",
         };
-        let matching = format!("WHERE {scope} AND ($5 IS NULL OR state = $5) AND updated_at >= $6");
+        let matching = format!("WHERE {scope} {} AND updated_at >= $5", in_state(filter.state));
         let query = |sql: String| {
             sqlx::query(AssertSqlSafe(sql))
                 .bind(&principal.org)
                 .bind(&principal.subject)
                 .bind(app.as_str())
                 .bind(filter.context.as_ref().map(ContextId::as_str))
-                .bind(filter.state.map(TaskState::as_str))
                 .bind(filter.updated_since.map_or(0, |since| since.0))
         };
         let count = query(format!("SELECT count(*) FROM task {matching}"))
             .try_map(|row: AnyRow| row.try_get(0));
         let page = |select: &str, limit: usize| {
-            query(format!("{select} {matching} AND (updated_at, id) < ($7, $8) ORDER BY updated_at DESC, id DESC LIMIT $9"))
+            query(format!("{select} {matching} AND (updated_at, id) < ($6, $7) ORDER BY updated_at DESC, id DESC LIMIT $8"))
             .bind(filter.after.as_ref().map_or(i64::MAX, |after| after.updated_at.0))
             .bind(filter.after.as_ref().map_or("", |after| after.task.as_str())).bind(i64::try_from(limit).unwrap_or(i64::MAX))
         };
@@ -103,6 +125,7 @@ impl Store {
         let mut tasks = tasks.fetch_all(&self.readers).await.or_store_error()?;
         let more = tasks.len() > length;
         tasks.truncate(length);
+        self.add_pauses(tasks.iter_mut()).await?;
         let next = tasks
             .last()
             .filter(|_| more)
@@ -111,7 +134,26 @@ impl Store {
     }
 }
 
-/// How many tasks of these sizes fill a page, if they do.
+/// A condition to add. The state is spelt out, or the index that leaves out completed tasks could not be chosen.
+pub(crate) fn in_state(state: Option<TaskState>) -> String {
+    let stored = |state: TaskState| {
+        format!("AND state = '{}' AND state <> 'completed' AND created_at > 0", state.as_str())
+    };
+    let is_paused = || format!("EXISTS (SELECT 1 FROM pause WHERE {HOLDS_UP_TASK})");
+    match state {
+        None => String::new(),
+        Some(TaskState::Completed) => "AND state = 'completed'".to_owned(),
+        Some(TaskState::Working) => {
+            format!("{} AND NOT {}", stored(TaskState::Working), is_paused())
+        }
+        Some(TaskState::InputRequired) => {
+            format!("{} AND {}", stored(TaskState::Working), is_paused())
+        }
+        Some(state @ (TaskState::Failed | TaskState::Canceled)) => stored(state),
+    }
+}
+
+/// How many rows of these sizes fill a page, if they do.
 pub(crate) fn fitting(sizes: &[i64]) -> Option<usize> {
     let mut bytes = 0;
     sizes
@@ -148,11 +190,15 @@ pub(crate) async fn by_id(
     select("WHERE id = $1").bind(id.as_str()).try_map(found).fetch_optional(sql).await
 }
 
-pub(crate) async fn oldest_working(
+/// The task whose turn was under way at the last step, or else the oldest that is open.
+pub(crate) async fn in_turn(
     sql: impl Executor<'_, Database = Any>,
     conversation: &ConversationId,
 ) -> sqlx::Result<Option<Found>> {
-    select("WHERE conversation_id = $1 AND state = 'working' ORDER BY created_at, id LIMIT 1")
+    select(
+        "WHERE conversation_id = $1 AND state = 'working'
+         ORDER BY CASE WHEN id = (SELECT serving FROM conversation WHERE id = $1) THEN 0 ELSE 1 END, created_at, id LIMIT 1",
+    )
         .bind(conversation.as_str())
         .try_map(found)
         .fetch_optional(sql)
@@ -178,6 +224,7 @@ pub(crate) fn found(row: AnyRow) -> sqlx::Result<Found> {
     let task = Task {
         request: row.json("request")?,
         outcome: row.json("outcome")?,
+        pauses: Vec::new(),
         usage: row.json::<Option<Usage>>("usage")?.unwrap_or_default(),
         created_at: Timestamp(row.try_get("created_at")?),
         updated_at: Timestamp(row.try_get("updated_at")?),

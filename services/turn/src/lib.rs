@@ -4,34 +4,53 @@
 //! entries and then starts the effects. The state changes only by entries, so [`Turn::replay`]
 //! of the journal rebuilds it on any node.
 
+mod compact;
 mod decide;
+mod fold;
 mod state;
+mod team;
 mod timeline;
 
 use std::sync::Arc;
 
-use dispatchd_domain::{Audit, CallId, CallResult, Entry, Error, Notice, Reply, Request};
-
+pub use compact::Summary;
+use dispatchd_domain::{
+    Audit, CallId, CallResult, Entry, Error, Notice, Pause, Reply, Request, TaskId, Usage,
+};
 pub use state::Turn;
 pub use timeline::{Deed, Moment, timelines};
 
 #[derive(Clone, Debug)]
 pub enum Input {
     Notice(Notice),
-    /// The model answered the effect [`Effect::CallModel`] with this `since`. There is one plan for each call.
-    Replied {
+    /// The effect [`Effect::CallModel`] with this `since` has ended.
+    Thought {
         since: u64,
-        reply: Reply,
-        plans: Vec<Plan>,
-    },
-    ModelFailed {
-        since: u64,
-        error: Error,
+        thought: Thought,
     },
     CallEnded {
         call: CallId,
         result: CallResult,
     },
+}
+
+/// What came of being due to call the model.
+#[derive(Clone, Debug)]
+pub enum Thought {
+    /// There is one plan for each call.
+    Replied {
+        reply: Reply,
+        plans: Vec<Plan>,
+    },
+    /// The history was too long, so the call went on shortening it.
+    Summarized(Summary),
+    /// See [`Entry::Unanswered`].
+    Unanswered {
+        usage: Usage,
+        overflowed: bool,
+    },
+    Paused(Arc<Pause>),
+    Failed(Error),
 }
 
 /// What to do about one tool call.
@@ -40,9 +59,20 @@ pub enum Plan {
     Run {
         repeatable: bool,
     },
+    /// Run nothing, and give the model this.
+    Give(CallResult),
+    Pause(Arc<Pause>),
+    /// The call's result is the other agent's answer.
     Delegate(Arc<Request>),
-    /// Tell the model why not, and run nothing.
-    Refuse(Error),
+    /// The call's result is `receipt`, and the sub-agent reports later.
+    Detach {
+        request: Arc<Request>,
+        receipt: String,
+    },
+    /// The call's result is these sub-agents' reports.
+    Await(Vec<TaskId>),
+    /// Cancel this sub-agent.
+    Dismiss(TaskId),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -61,13 +91,27 @@ pub struct Decision {
     pub effects: Vec<Effect>,
 }
 
+impl Plan {
+    /// The task that it makes, if any.
+    pub fn request(&self) -> Option<&Arc<Request>> {
+        match self {
+            Self::Delegate(request) | Self::Detach { request, .. } => Some(request),
+            Self::Run { .. }
+            | Self::Give(_)
+            | Self::Pause(_)
+            | Self::Await(_)
+            | Self::Dismiss(_) => None,
+        }
+    }
+}
+
 impl Decision {
     /// Whether the entries must be committed before the effects start. Those that only restate
     /// the inbox are durable already, and ride with the next commit.
     pub fn needs_commit(&self) -> bool {
-        self.entries
-            .iter()
-            .any(|entry| !matches!(entry, Entry::Asked(_) | Entry::CallAnswered { .. }))
+        self.entries.iter().any(|entry| {
+            !matches!(entry, Entry::Asked(_) | Entry::CallAnswered { .. } | Entry::Reported { .. })
+        })
     }
 
     pub fn append(&mut self, later: Self) {

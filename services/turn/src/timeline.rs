@@ -54,20 +54,40 @@ pub fn timelines(
                     *child = Some(request.task.clone());
                 }
             }
-            Entry::CallEnded { index, result } | Entry::CallAnswered { index, result, .. } => {
-                if let Some(Moment { end, deed: Deed::Call { result: slot, .. }, .. }) =
-                    moments.get_mut(first_call + index)
-                {
-                    (*end, *slot) = (Some(*at), Some(result.clone()));
-                }
-                // An answer is stored with the reply that follows it, so its time says nothing.
-                if matches!(entry, Entry::CallEnded { .. }) {
-                    free_since = Some(*at);
-                }
+            Entry::CallEnded { index, result } => {
+                end(moments.get_mut(first_call + index), *at, result.clone());
+                free_since = Some(*at);
             }
-            Entry::Ended { .. } if turn.request().is_none() => free_since = None,
-            Entry::Asked(_) | Entry::CallStarted { .. } | Entry::Ended { .. } => {}
+            Entry::CallStopped { index, error } => {
+                end(moments.get_mut(first_call + index), *at, Err(error.clone()));
+                free_since = Some(*at);
+            }
+            // An answer is stored with the reply that follows it, so its time says nothing.
+            Entry::CallAnswered { index, result, .. } => {
+                end(moments.get_mut(first_call + index), *at, result.clone())
+            }
+            Entry::Unanswered { usage, .. } | Entry::Compacted { usage, .. } => {
+                let deed = Deed::Model(*usage);
+                moments.push(Moment { start: free_since.replace(*at), end: Some(*at), deed });
+            }
+            Entry::Resumed { index: None, .. } => free_since = Some(*at),
+            Entry::Ended { .. } | Entry::SetAside if turn.request().is_none() => free_since = None,
+            Entry::Asked(_)
+            | Entry::CallStarted { .. }
+            | Entry::CallAwaits { .. }
+            | Entry::Reported { .. }
+            | Entry::Dismissed(_)
+            | Entry::SetAside
+            | Entry::Paused { .. }
+            | Entry::Resumed { .. }
+            | Entry::Ended { .. } => {}
         }
     }
     timelines
+}
+
+fn end(call: Option<&mut Moment>, at: Timestamp, result: CallResult) {
+    if let Some(Moment { end, deed: Deed::Call { result: slot, .. }, .. }) = call {
+        (*end, *slot) = (Some(at), Some(result));
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use dispatchd_domain::{Principal, SERVICE_PREFIX};
+use dispatchd_domain::{GROUP_PREFIX, Principal, SERVICE_PREFIX};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -144,10 +144,19 @@ impl Allow {
             }
             return Self::Everyone;
         };
+        Self::listed(document, "/allow", &list, people)
+    }
+
+    pub(crate) fn listed(
+        document: &mut Document<'_>,
+        place: &str,
+        list: &[String],
+        people: Option<&People>,
+    ) -> Self {
         let (mut subjects, mut groups) = (BTreeSet::new(), BTreeSet::new());
         for (n, entry) in list.iter().map(|entry| entry.trim()).enumerate() {
-            let place = pointer("/allow", n);
-            if let Some(group) = entry.strip_prefix("group:").map(str::trim) {
+            let place = pointer(place, n);
+            if let Some(group) = entry.strip_prefix(GROUP_PREFIX).map(str::trim) {
                 if let Some(people) = people.filter(|people| !people.groups.contains_key(group)) {
                     document.error(
                         &place,

@@ -6,15 +6,16 @@ use std::{
     sync::Arc,
 };
 
-use dispatchd_domain::{AppName, SecretName};
+use dispatchd_domain::{AppName, BuiltIn, SecretName};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
-    Action, Allow, FileKind, Loader, Runner,
+    Action, Allow, FileKind, Loader, Profile, Runner,
     config::Config,
     document::Document,
     files::{Entry, Listing, YAML},
+    front_matter::Names,
     problem::{Flaw, flaw, unknown},
     sql,
 };
@@ -31,6 +32,9 @@ pub struct App {
     pub model: String,
     pub allow: Allow,
     pub actions: BTreeMap<String, Arc<Action>>,
+    /// By slug.
+    pub profiles: BTreeMap<String, Profile>,
+    pub tools_off: BTreeSet<BuiltIn>,
     pub migrations: Vec<Migration>,
 }
 
@@ -44,6 +48,7 @@ pub struct Migration {
 
 /// The front matter of an app's AGENTS.md.
 #[derive(Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 #[schemars(title = "AGENTS.md front matter", deny_unknown_fields)]
 pub(crate) struct FrontMatter {
     /// What the app is for, as text. Dispatch routes by it, and the agent card shows it.
@@ -52,6 +57,8 @@ pub(crate) struct FrontMatter {
     model: Option<String>,
     /// A list of the emails, group:NAME and service:NAME entries that may use the app. The default is every member.
     allow: Option<Vec<String>>,
+    /// A list of the built-in tools that its agents do without, such as [agent-teams]; or all.
+    tools_off: Option<Names>,
 }
 
 impl App {
@@ -68,6 +75,8 @@ impl App {
             model: "default".to_owned(),
             allow: Allow::Everyone,
             actions: BTreeMap::new(),
+            profiles: BTreeMap::new(),
+            tools_off: BTreeSet::new(),
             migrations: Vec::new(),
         }
     }
@@ -94,6 +103,25 @@ pub(crate) fn check_name(what: &str, name: &str) -> Result<(), Flaw> {
     let fits = is_plain_name(name);
     let remedy = "Use up to 40 of a-z, 0-9, - and _, and start with a letter.";
     fits.then_some(()).ok_or_else(|| flaw(format!("`{name}` cannot be the {what}'s name"), remedy))
+}
+
+pub(crate) fn check_model(document: &mut Document<'_>, model: &str, config: Option<&Config>) {
+    if let Some(config) = config.filter(|config| !config.models.contains_key(model)) {
+        document.error("/model", unknown("model", model, config.models.keys().map(String::as_str)));
+    }
+}
+
+fn tools_off(document: &mut Document<'_>, given: Option<Names>) -> BTreeSet<BuiltIn> {
+    let mut off = BTreeSet::new();
+    for (place, name) in given.into_iter().flat_map(|names| names.placed("/toolsOff")) {
+        match BuiltIn::named(&name.to_lowercase()) {
+            Some(tool) => off.extend([tool]),
+            None if name.eq_ignore_ascii_case("all") => off.extend(BuiltIn::ALL),
+            None => document
+                .error(&place, unknown("built-in tool", &name, BuiltIn::ALL.map(BuiltIn::name))),
+        }
+    }
+    off
 }
 
 impl Loader<'_> {
@@ -123,7 +151,7 @@ impl Loader<'_> {
             &listing,
             &[
                 "skills",
-                "agents",
+                "agent",
                 "jobs",
                 "evals",
                 "pages",
@@ -145,23 +173,16 @@ impl Loader<'_> {
             }
         }
         app.actions = self.actions(&listing, config);
+        app.profiles = self.profiles(&listing, config);
         app.migrations = self.migrations(&listing);
         Some(app)
     }
 
     fn describe(&mut self, app: &mut App, path: &str, config: Option<&Config>) -> Option<()> {
-        let text = self.read(path)?;
-        let Some((front, body)) = split_front_matter(&text) else {
-            self.problems.reject(
-                path,
-                flaw("the front matter is not closed", "End it with a line of `---`."),
-            );
-            return None;
-        };
-        let mut document = Document::parse(path, &front, &mut self.problems)?;
+        let (mut document, body) = self.markdown(path)?;
         let file: FrontMatter = document.shaped(FileKind::App)?;
 
-        app.instructions = body.trim().to_owned();
+        app.instructions = body;
         app.allow = Allow::resolve(&mut document, file.allow, config.map(|config| &config.people));
         if let Some(description) = file.description {
             app.description = description.trim().to_owned();
@@ -171,14 +192,10 @@ impl Loader<'_> {
             document.error("/description", flaw("the app has no description", remedy));
         }
         if let Some(model) = file.model {
-            if let Some(config) = config.filter(|config| !config.models.contains_key(&model)) {
-                document.error(
-                    "/model",
-                    unknown("model", &model, config.models.keys().map(String::as_str)),
-                );
-            }
+            check_model(&mut document, &model, config);
             app.model = model;
         }
+        app.tools_off = tools_off(&mut document, file.tools_off);
         Some(())
     }
 
@@ -247,42 +264,5 @@ impl Loader<'_> {
             }
         }
         migrations.into_values().collect()
-    }
-}
-
-/// The front matter, on the lines where it stood, and the text after it. `None` if it never ends.
-fn split_front_matter(text: &str) -> Option<(String, &str)> {
-    let is_fence = |line: &str| line.trim_end() == "---";
-    let start = text.trim_start();
-    let Some((_, rest)) = start.split_once('\n').filter(|(first, _)| is_fence(first)) else {
-        return Some((String::new(), text));
-    };
-    let lines_before = text[..text.len() - rest.len()].matches('\n').count();
-    let front_len: usize =
-        rest.split_inclusive('\n').take_while(|line| !is_fence(line)).map(str::len).sum();
-    let (front, fenced) = rest.split_at(front_len);
-    let body = fenced.split_once('\n').map_or("", |(_, body)| body);
-    (!fenced.is_empty()).then(|| ("\n".repeat(lines_before) + front, body))
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
-
-    use super::split_front_matter;
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
-
-        #[test]
-        fn front_matter_keeps_its_lines(blank in 0_usize..3, front in "([aé: ]{0,6}\n){0,4}", body in "([aé-]{0,4}\n?){0,6}") {
-            let text = format!("{}--- \n{front}---\n{body}", "\n".repeat(blank));
-            prop_assert_eq!(split_front_matter(&text), Some(("\n".repeat(blank + 1) + &front, body.as_str())));
-        }
-
-        #[test]
-        fn the_body_is_always_the_end_of_the_file(text in "(---|[é \n]){0,12}") {
-            prop_assert!(split_front_matter(&text).is_none_or(|(_, body)| text.ends_with(body)));
-        }
     }
 }

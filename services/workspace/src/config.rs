@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use dispatchd_domain::SecretName;
+use dispatchd_domain::{Budget, SecretName};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -11,6 +11,7 @@ use crate::{
     DeclaredKey, Env, FileKind, JsonTemplate, Limits, Loader, ModelChoice, People, Template,
     access::{AuthFile, ServiceAccountFile, emails},
     app::check_name,
+    budgets::BudgetsFile,
     document::{Document, pointer},
     env::credential_in_file,
     files::{Listing, YAML},
@@ -20,7 +21,7 @@ use crate::{
     problem::flaw,
 };
 
-/// A dispatchd workspace's models, people, keys and limits.
+/// A dispatchd workspace's models, people, keys, budgets and limits.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(title = "dispatchd.yaml", deny_unknown_fields, extend("required" = ["models"]))]
@@ -39,6 +40,8 @@ pub(crate) struct ConfigFile {
     auth: Option<AuthFile>,
     /// Secrets by name, for ${keys.NAME}: the same as `dispatchd secrets set` and `secrets grant`.
     keys: Option<BTreeMap<String, KeyFile>>,
+    /// What model calls may spend: a map with perTask, perUserDay, perAppDay or perMonth.
+    budgets: Option<BudgetsFile>,
     /// Sizes and counts past which a request is refused.
     limits: Option<LimitsFile>,
 }
@@ -50,6 +53,7 @@ pub(crate) struct Config {
     pub(crate) people: People,
     pub(crate) keys: BTreeMap<SecretName, DeclaredKey>,
     pub(crate) limits: Limits,
+    pub(crate) budgets: Vec<Budget>,
 }
 
 impl Loader<'_> {
@@ -107,6 +111,7 @@ impl Loader<'_> {
             (name, declared)
         });
         let models = models.collect();
+        let budgets = file.budgets.unwrap_or_default().resolve(&mut document, &models);
 
         let admins = emails(&mut document, "/admins", &file.admins.unwrap_or_default());
         let groups = file.groups.unwrap_or_default().into_iter().map(|(name, members)| {
@@ -127,7 +132,7 @@ impl Loader<'_> {
             keys.filter_map(|(name, key)| key.resolve(&mut document, &name, &around)).collect();
         let limits = file.limits.unwrap_or_default().resolve(&mut document);
         self.files.max_bytes = limits.file_bytes;
-        Some(Config { name, models, people, keys, limits })
+        Some(Config { name, models, people, keys, limits, budgets })
     }
 }
 

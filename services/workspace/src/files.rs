@@ -56,6 +56,14 @@ impl Files {
         hex::encode(&self.digest.clone().finalize()[..6])
     }
 
+    /// A digest of the file, if there is one that can be read.
+    pub(crate) fn fingerprint(&mut self, path: &str) -> Option<[u8; 32]> {
+        let path = Some(self.visit(path)).filter(|path| path.is_file())?;
+        let digest = Sha256::digest(fs::read(path).ok()?);
+        self.digest.update(digest);
+        Some(digest.into())
+    }
+
     fn visit(&mut self, path: &str) -> PathBuf {
         let path = self.root.join(path);
         self.stamps.0.push((path.clone(), stamp(&path)));
@@ -135,7 +143,7 @@ impl Loader<'_> {
         {
             let unread = flaw(
                 "dispatchd does not read this folder",
-                "It reads only apps/APP/AGENTS.md, apps/APP/actions/*.yaml and apps/APP/migrations/*.sql.",
+                "It reads only apps/APP/AGENTS.md, apps/APP/actions/*.yaml, apps/APP/agents/*.md and apps/APP/migrations/*.sql.",
             );
             self.problems.add(Severity::Warning, &entry.path, 1, unread);
         }

@@ -3,15 +3,18 @@
 mod access;
 mod action;
 mod app;
+mod budgets;
 mod config;
 mod document;
 mod env;
 mod expression;
 mod files;
+mod front_matter;
 mod keys;
 mod limits;
 mod model;
 mod problem;
+mod profile;
 mod schema;
 mod script;
 mod shape;
@@ -20,10 +23,12 @@ mod template;
 
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
-use dispatchd_domain::{AppName, Code, Result, SecretName};
+use dispatchd_domain::{AppName, Budget, Code, Result, SecretName};
 
 pub use access::{Allow, People};
-pub use action::{Action, Body, CommandRunner, HttpRunner, Runner, Source, SqlRunner, Statement};
+pub use action::{
+    Action, Body, CommandRunner, Gate, HttpRunner, Runner, Source, SqlRunner, Statement,
+};
 pub use app::{App, Migration, is_plain_name};
 pub use env::Env;
 pub use expression::Expression;
@@ -32,17 +37,13 @@ pub use keys::{DeclaredKey, KeySource};
 pub use limits::{Limits, parse_span};
 pub use model::{Model, ModelChoice, Price, Provider, Remote};
 pub use problem::{Problem, Severity};
+pub use profile::Profile;
 pub use schema::{Kind, Schema, fields_from_text};
 pub use script::{Rule, Script};
 pub use shape::FileKind;
 pub use template::{JsonTemplate, Template};
 
 use crate::{files::Files, problem::Problems};
-
-/// The tool through which one app hands work to another.
-pub const CALL_AGENT: &str = "call-agent";
-/// The tool through which an agent asks an admin for a secret.
-pub const REQUEST_SECRET: &str = "request-secret";
 
 #[derive(Debug)]
 pub struct Workspace {
@@ -55,6 +56,7 @@ pub struct Workspace {
     pub people: People,
     pub keys: BTreeMap<SecretName, DeclaredKey>,
     pub limits: Limits,
+    pub budgets: Vec<Budget>,
     pub apps: BTreeMap<AppName, Arc<App>>,
 }
 
@@ -130,6 +132,7 @@ impl Loader<'_> {
             people: config.people,
             keys: config.keys,
             limits: config.limits,
+            budgets: config.budgets,
             apps,
         })
     }

@@ -20,6 +20,8 @@ pub struct Limits {
     pub queued_messages: u32,
     pub working_turns: u32,
     pub app_hops: u32,
+    pub subagent_depth: u32,
+    pub live_children: u32,
     pub dedup_for: Duration,
 }
 
@@ -33,6 +35,8 @@ impl Default for Limits {
             queued_messages: 100,
             working_turns: 10_000,
             app_hops: 3,
+            subagent_depth: 2,
+            live_children: 8,
             dedup_for: 7 * DAY,
         }
     }
@@ -60,6 +64,12 @@ pub(crate) struct LimitsFile {
     /// How many times a request may be passed from app to app.
     #[schemars(range(max = 16))]
     app_hops: Option<u32>,
+    /// How many levels of sub-agents there may be below an app's agent. 0 forbids them.
+    #[schemars(range(max = 16))]
+    subagent_depth: Option<u32>,
+    /// The number of sub-agents that one agent may have working at once.
+    #[schemars(range(min = 1, max = 1000))]
+    live_children: Option<u32>,
     /// How long the id of an event or a message is remembered, such as `7d`.
     dedup_for: Option<Quantity>,
 }
@@ -82,6 +92,8 @@ impl LimitsFile {
             queued_messages: self.queued_messages.unwrap_or(default.queued_messages),
             working_turns: self.working_turns.unwrap_or(default.working_turns),
             app_hops: self.app_hops.unwrap_or(default.app_hops),
+            subagent_depth: self.subagent_depth.unwrap_or(default.subagent_depth),
+            live_children: self.live_children.unwrap_or(default.live_children),
             dedup_for: dedup_for.unwrap_or(default.dedup_for),
         }
     }
@@ -129,7 +141,7 @@ impl Quantity {
     }
 
     /// A time of up to `most` days.
-    fn days(&self, most: u32) -> Result<Duration, Flaw> {
+    pub(crate) fn days(&self, most: u32) -> Result<Duration, Flaw> {
         let text = self.text();
         let duration = match text.parse() {
             Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),

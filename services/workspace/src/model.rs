@@ -190,7 +190,7 @@ pub(crate) struct ModelFile {
     base_url: Option<String>,
     /// The key, as ${keys.NAME} or ${env.NAME}. Hosted providers default to their usual variable.
     api_key: Option<String>,
-    /// The model's window, in tokens. The oldest turns are left out of a prompt that would not fit.
+    /// The model's window, in tokens. A conversation is compacted before it fills this.
     #[schemars(range(min = 256, max = 1_000_000_000))]
     context_window: Option<u32>,
     /// The most tokens in one reply, thinking included.

@@ -23,6 +23,7 @@ pub struct Script {
 #[derive(Debug)]
 pub struct Rule {
     pub app: Option<String>,
+    pub agent: Option<String>,
     pub when: Regex,
     /// Tools and their input, called one after another.
     pub calls: Vec<(String, JsonTemplate)>,
@@ -44,6 +45,8 @@ pub(crate) struct ScriptFile {
 struct RuleFile {
     /// The app that the rule is for. The default is every app.
     app: Option<String>,
+    /// The profile of the sub-agent that the rule is for. The default is every agent of the app.
+    agent: Option<String>,
     /// A regular expression to look for in the message, in any letter case. The default matches all.
     when: Option<String>,
     /// A list of tools to call, one after another.
@@ -58,7 +61,7 @@ struct RuleFile {
 #[derive(Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 struct CallFile {
-    /// An action's name, or call-agent.
+    /// The name of an action or a built-in tool.
     tool: String,
     /// A map of the tool's arguments.
     #[serde(default)]
@@ -134,7 +137,7 @@ impl RuleFile {
         let calls = calls.collect();
         let say = parse(&pointer(place, "say"), self.say.as_deref().unwrap_or("${result}"));
         let otherwise = self.otherwise.map(|text| parse(&pointer(place, "otherwise"), &text));
-        Some(Rule { app: self.app, when: when?, calls, say, otherwise })
+        Some(Rule { app: self.app, agent: self.agent, when: when?, calls, say, otherwise })
     }
 }
 

@@ -12,6 +12,7 @@ use crate::{
     config::ConfigFile,
     document::pointer,
     problem::{Flaw, flaw, unknown},
+    profile::ProfileFile,
     script::ScriptFile,
 };
 
@@ -20,17 +21,19 @@ pub enum FileKind {
     Config,
     App,
     Action,
+    Profile,
     Script,
 }
 
 impl FileKind {
-    pub const ALL: [Self; 4] = [Self::Config, Self::App, Self::Action, Self::Script];
+    pub const ALL: [Self; 5] = [Self::Config, Self::App, Self::Action, Self::Profile, Self::Script];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Config => "dispatchd",
             Self::App => "app",
             Self::Action => "action",
+            Self::Profile => "agent",
             Self::Script => "scripted",
         }
     }
@@ -46,14 +49,15 @@ impl FileKind {
             Self::Config => of::<ConfigFile>(),
             Self::App => of::<FrontMatter>(),
             Self::Action => of::<ActionFile>(),
+            Self::Profile => of::<ProfileFile>(),
             Self::Script => of::<ScriptFile>(),
         }
     }
 
     /// Every way in which `value` breaks the schema, each with its place.
     pub(crate) fn misfits(self, value: &Value) -> Vec<(String, Flaw)> {
-        static COMPILED: [OnceLock<(Value, Result<Validator, String>)>; 4] =
-            [const { OnceLock::new() }; 4];
+        static COMPILED: [OnceLock<(Value, Result<Validator, String>)>; FileKind::ALL.len()] =
+            [const { OnceLock::new() }; FileKind::ALL.len()];
         let (schema, validator) = COMPILED[self as usize].get_or_init(|| {
             let schema = self.schema();
             let validator = jsonschema::validator_for(&schema).map_err(|error| error.to_string());

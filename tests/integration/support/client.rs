@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use reqwest::{Method, RequestBuilder, Response};
 use serde_json::{Value, json};
 
-use super::{ADMIN_TOKEN, SECRET, unique, until};
+use super::{ADMIN_TOKEN, SECRET, merged, unique, until};
 
 #[derive(Clone)]
 pub(crate) struct Client {
@@ -22,6 +22,22 @@ pub(crate) fn message_in(context: &str, text: &str) -> Value {
     let mut message = message(text);
     message["contextId"] = context.into();
     message
+}
+
+pub(crate) fn message_to(task: &Value, text: &str) -> Value {
+    merged(message(text), json!({ "taskId": task["id"] }))
+}
+
+/// The data parts of one kind in the status of a task that must be waiting for a person.
+#[track_caller]
+pub(crate) fn waits(task: &Value, kind: &str) -> Vec<Value> {
+    assert_eq!(state(task), "INPUT_REQUIRED", "{task}");
+    let parts = task["status"]["message"]["parts"].as_array().unwrap();
+    parts.iter().filter_map(|part| part["data"].get(kind).cloned()).collect()
+}
+
+pub(crate) fn id(thing: &Value) -> &str {
+    thing["id"].as_str().unwrap_or_else(|| panic!("it has no id: {thing}"))
 }
 
 pub(crate) fn state(task: &Value) -> &str {
@@ -138,8 +154,21 @@ impl Client {
     }
 
     pub(crate) async fn ended(&self, id: &Value) -> Value {
-        until("the task ends", async || state(&self.task(id).await) != "WORKING").await;
+        let is_open = |task: &Value| matches!(state(task), "WORKING" | "INPUT_REQUIRED");
+        until("the task ends", async || !is_open(&self.task(id).await)).await;
         self.task(id).await
+    }
+
+    /// Waits until the task waits for this many things.
+    pub(crate) async fn paused(&self, id: &Value, count: usize) -> Value {
+        let parts = |task: Value| task["status"]["message"]["parts"].as_array().map(Vec::len);
+        until("the task is paused", async || parts(self.task(id).await) == Some(1 + count)).await;
+        self.task(id).await
+    }
+
+    pub(crate) async fn decide(&self, approval: &Value, decision: &str) -> (u16, Value) {
+        let request = self.request(Method::POST, &format!("/approvals/{}", id(approval)));
+        fetch(request.body(json!({ "decision": decision, "note": "Noted." }).to_string())).await
     }
 
     pub(crate) async fn stream(&self, method: &str, params: Value) -> Stream {

@@ -21,6 +21,7 @@ pub(crate) const PROGRAM: &str = env!("CARGO_BIN_EXE_dispatchd");
 pub(crate) const ADMIN_TOKEN: &str = "admin-token-of-the-tests";
 pub(crate) const SECRET: &str = "a2a-secret-of-the-tests-32-bytes";
 pub(crate) const MASTER_KEY: &str = "dGhlLW1hc3Rlci1rZXktb2YtdGhlLXRlc3RzLTMyLWI=";
+pub(crate) const FINANCE: &str = "groups: { finance: [ben@example.com] }";
 /// What [`Server::commits`] needs.
 pub(crate) const LOG_COMMITS: (&str, &str) = ("RUST_LOG", "dispatchd_store::writer=debug");
 
@@ -96,6 +97,26 @@ impl Site {
             &format!("http: {{ url: '${{env.FAKE}}/tool/ok/pay', headers: {headers} }}"),
         );
         site
+    }
+
+    /// With the action `refund` too, which takes the approval of finance, and so of Ben.
+    pub(crate) async fn with_refund(engine: Engine, fake: &Fake) -> Self {
+        let mut site = Self::with_fake(engine, fake).await;
+        site.configure("openai-compatible", "", FINANCE)
+            .refund("needsApproval: true\napproval: { by: [group:finance] }");
+        site
+    }
+
+    pub(crate) fn refund(&self, guard: &str) -> &Self {
+        let runner = "http: { method: POST, url: '${env.FAKE}/tool/ok/refund' }";
+        self.action("refund", &format!("input: {{ cents: integer?, note: {{ type: string, default: none }} }}\n{guard}\n{runner}"))
+    }
+
+    pub(crate) fn profile(&self, slug: &str, front_matter: &str) -> &Self {
+        self.write(
+            &format!("apps/shop/agents/{slug}.md"),
+            format!("---\ndescription: Does {slug}.\n{front_matter}\n---\nBe {slug}.\n"),
+        )
     }
 
     /// Writes `dispatchd.yaml`, with more keys for the model and more for the file.
@@ -202,17 +223,30 @@ impl Site {
             .unwrap()
     }
 
-    /// Waits for all work to end. Then each task must have ended once, in a journal with no gap.
-    pub(crate) async fn assert_settled(&self, tasks: i64) {
+    /// Frees the room that its stream has reserved in NATS, for tests that make many sites.
+    pub(crate) async fn discard(&self) {
+        if self.env.contains_key("NATS_URL") {
+            let streams = async_nats::jetstream::new(super::nats().await);
+            streams.delete_stream(format!("dispatchd-{}", self.name)).await.unwrap();
+        }
+    }
+
+    pub(crate) async fn comes_to_rest(&self) {
         until("no conversation has work", async || {
             self.count("conversation WHERE wake_at IS NOT NULL").await == 0
         })
         .await;
+    }
+
+    /// Waits for all work to end. Then each task must have ended once, in a journal with no gap.
+    pub(crate) async fn assert_settled(&self, tasks: i64) {
+        self.comes_to_rest().await;
         assert_eq!(self.count("task").await, tasks);
         assert_eq!(self.count(r#"journal WHERE entry LIKE '{"ended"%'"#).await, tasks);
         for leftovers in [
             "task WHERE state = 'working'",
             "inbox",
+            "pause WHERE resolution IS NULL",
             "conversation WHERE owner IS NOT NULL OR open_tasks <> 0",
             "conversation c WHERE position <> (SELECT count(*) FROM journal j WHERE conversation_id = c.id AND j.position < c.position)",
         ] {
@@ -277,6 +311,11 @@ pub(crate) fn signal(process: &Child, signal: Signal) {
 }
 
 impl Server {
+    /// Calls as a member, with a token that may decide approvals.
+    pub(crate) async fn approver(&self, email: &str) -> Client {
+        self.with_token(Some(&self.admin.token("", email, "MEMBER", &["approve"]).await))
+    }
+
     pub(crate) fn log(&self) -> String {
         fs::read_to_string(&self.log).unwrap()
     }

@@ -4,20 +4,15 @@ use std::sync::Arc;
 
 use actix::{Context, SpawnHandle};
 use dispatchd_domain::{
-    Activity, CallId, Code, Event, Origin, Part, Reply, Request, Result, SecretName, SecretNeed,
-    SecretValue, ToolCall, abridge,
+    Activity, BuiltIn, CallId, Event, Reply, Request, ToolCall, abridge, text_of,
 };
 use dispatchd_identity::Member;
-use dispatchd_models::Keys;
-use dispatchd_turn::{Effect, Input, Plan};
-use dispatchd_vault::Purpose;
+use dispatchd_turn::{Effect, Input, Plan, Thought};
 
 use super::{Conversation, speech::Speech};
 use crate::{
-    Agents,
-    outage::outlasting,
-    prompt,
-    tools::{self, Errand},
+    think::{Pondered, Sat, Sitting},
+    tools::{self, Due, Errand},
 };
 
 /// How much of an argument or a cause a line of progress quotes.
@@ -34,57 +29,41 @@ impl Conversation {
 
     fn call_model(&mut self, since: u64, ctx: &mut Context<Self>) -> Option<SpawnHandle> {
         let (request, pinned) = self.serving.clone()?;
-        let (agents, history, calls_so_far) =
-            (self.seat.agents.clone(), self.turn.history().to_vec(), self.turn.model_calls());
+        let (agents, claim) = (self.seat.agents.clone(), self.seat.claim.clone());
         let mut speech =
             self.speech.insert(Speech::new(agents.clone(), request.task.clone())).clone();
-        let ask = async move {
-            let member = agents.member(&request.principal).await?;
-            member.authorize_app(agents.revision().workspace.app(request.app.as_str())?)?;
-            let workspace = &pinned.workspace;
-            let limit = workspace.limits.model_calls_per_turn;
-            if calls_so_far >= limit {
-                let cause = format!(
-                    "The agent {} made {limit} model calls without finishing (limits.modelCallsPerTurn).",
-                    request.app
-                );
-                return Err(Code::LimitReached.because(cause));
-            }
-            let app = workspace.app(request.app.as_str())?;
-            let prompt = prompt::assemble(
-                Errand { workspace, request: &request, member: &member },
-                app,
-                history,
-            );
-            let keys = VaultedKeys { agents: &agents, request: &request };
-            let reply =
-                agents.models.reply(&workspace.models, &app.model, &prompt, &keys, &mut speech);
-            Ok((reply.await?, member))
-        };
-        Some(self.offload(ctx, ask, move |actor, reply, _| {
+        let sitting = Sitting::new(agents, claim, pinned, &self.turn, since)?;
+        let think = async move { Ok(sitting.think(&mut speech).await) };
+        Some(self.offload(ctx, think, move |actor, sat, _| {
             actor.running.remove(&Effect::CallModel { since });
-            match reply {
-                Ok((reply, member)) => actor.replied(since, reply, &member),
-                Err(error) => actor.feed(Input::ModelFailed { since, error }),
+            let Sat { outcome, settlement } = sat.unwrap_or_else(|crash| Sat {
+                outcome: Pondered::Other(Thought::Failed(crash)),
+                settlement: None,
+            });
+            actor.settlements.extend(settlement);
+            if actor.turn.awaits(&Effect::CallModel { since }) {
+                let thought = match outcome {
+                    Pondered::Reply(reply, member) => actor.planned(&request, reply, &member),
+                    Pondered::Other(thought) => thought,
+                };
+                actor.feed(Input::Thought { since, thought });
             }
         }))
     }
 
-    fn replied(&mut self, since: u64, reply: Reply, member: &Member) {
-        let Some(request) =
-            self.turn.request().filter(|_| self.turn.awaits(&Effect::CallModel { since }))
-        else {
-            return;
-        };
+    fn planned(&self, request: &Request, reply: Reply, member: &Member) -> Thought {
         fail::fail_point!(&format!("reply_to_{}", request.app));
         let workspace = &self.seat.agents.revision().workspace;
-        let plans = tools::plan(Errand { workspace, request, member }, &reply.calls, |index| {
-            self.turn.next_call_id(index)
-        });
+        let plans = match Errand::new(workspace, request, member) {
+            Ok(errand) => tools::plan(errand, self.turn.team(), &reply.calls, |index| {
+                self.turn.next_call_id(index)
+            }),
+            Err(gone) => vec![Plan::Give(Err(gone)); reply.calls.len()],
+        };
         for (call, plan) in reply.calls.iter().zip(&plans) {
             self.report(request, activity(call, plan));
         }
-        self.feed(Input::Replied { since, reply, plans });
+        Thought::Replied { reply, plans }
     }
 
     fn run_call(
@@ -93,72 +72,63 @@ impl Conversation {
         marked: bool,
         ctx: &mut Context<Self>,
     ) -> Option<SpawnHandle> {
-        let (agents, request, call) = (
-            self.seat.agents.clone(),
-            self.turn.request()?.clone(),
-            self.turn.tool_call(&id)?.clone(),
-        );
-        let (tool, asker, call_id) = (call.name.clone(), Arc::clone(&request), id.clone());
-        let run = async move { tools::run(&agents, &asker, &call_id, &call, marked).await };
-        Some(self.offload(ctx, run, move |actor, result, _| {
-            actor.running.remove(&Effect::RunCall { call: id.clone(), marked });
-            if let Err(error) = &result {
-                actor.report(
+        let (agents, request) = (self.seat.agents.clone(), self.turn.request()?.clone());
+        let (call, approved) =
+            (self.turn.tool_call(&id)?.clone(), self.turn.approved(&id).map(str::to_owned));
+        let (tool, is_cut) =
+            (abridge(call.target().0, QUOTE_BYTES), tools::is_cut(&request, &call));
+        let (asker, due) = (Arc::clone(&request), Due { id: id.clone(), call, marked, approved });
+        let run = async move { tools::run(&agents, &asker, due).await };
+        Some(self.offload(ctx, run, move |actor, mut result, _| {
+            let effect = Effect::RunCall { call: id.clone(), marked };
+            actor.running.remove(&effect);
+            match &mut result {
+                Ok(text) if is_cut && actor.turn.awaits(&effect) => actor.cut(&id, text),
+                Ok(_) => {}
+                Err(error) => actor.report(
                     &request,
                     Activity::CallFailed { tool, cause: abridge(&error.message, QUOTE_BYTES) },
-                );
+                ),
             }
             actor.feed(Input::CallEnded { call: id, result });
         }))
     }
 
+    /// Shortens a long result for the model, and keeps the whole for the next commit.
+    pub(super) fn cut(&mut self, call: &CallId, text: &mut String) {
+        let workspace = &self.seat.agents.revision().workspace;
+        let app = self.serving.as_ref().and_then(|(request, _)| workspace.apps.get(&request.app));
+        let can_read_more = app.is_none_or(|app| !app.tools_off.contains(&BuiltIn::ReadMore));
+        if let Some(shown) =
+            tools::cut(call, text, workspace.limits.tool_result_bytes, can_read_more)
+        {
+            self.long_results.push((call.clone(), std::mem::replace(text, shown)));
+        }
+    }
+
     /// Tells those who follow this task, and those who follow its root.
     fn report(&self, request: &Request, activity: Activity) {
-        let bus = &self.seat.agents.bus;
+        let tell = |task, depth| {
+            let (app, agent, activity) = (request.app.clone(), request.agent(), activity.clone());
+            self.seat.agents.bus.publish(task, &Event::Activity { app, agent, depth, activity });
+        };
         if request.root != request.task {
-            bus.publish(
-                &request.task,
-                &Event::Activity { app: request.app.clone(), depth: 0, activity: activity.clone() },
-            );
+            tell(&request.task, 0);
         }
-        bus.publish(
-            &request.root,
-            &Event::Activity { app: request.app.clone(), depth: request.callers.len(), activity },
-        );
-    }
-}
-
-struct VaultedKeys<'a> {
-    agents: &'a Agents,
-    request: &'a Request,
-}
-
-impl Keys for VaultedKeys<'_> {
-    async fn key(&self, name: &SecretName, to: Origin) -> Result<SecretValue> {
-        let (workspace, trail) = (&self.agents.revision().workspace, self.request.trail());
-        let need = SecretNeed { names: [name.clone()].into(), origin: Some(to) };
-        let release = || self.agents.vault.release(workspace, &trail, Purpose::Model, &need);
-        let key = outlasting(release).await?.into_only();
-        key.ok_or_else(|| Code::Internal.because("The vault gave no key."))
+        tell(&request.root, request.depth());
     }
 }
 
 fn activity(call: &ToolCall, plan: &Plan) -> Activity {
-    let tool = abridge(&call.name, QUOTE_BYTES);
-    match plan {
-        Plan::Run { .. } => {
-            Activity::Called { tool, input: abridge(&call.input.to_string(), QUOTE_BYTES) }
+    let (tool, input) = call.target();
+    let quote = |text: &str| abridge(text, QUOTE_BYTES);
+    match (plan, plan.request()) {
+        (_, Some(child)) => {
+            Activity::Delegated { to: child.agent(), message: quote(&text_of(&child.parts)) }
         }
-        Plan::Refuse(error) => {
-            Activity::CallFailed { tool, cause: abridge(&error.message, QUOTE_BYTES) }
+        (Plan::Give(Err(error)), _) => {
+            Activity::CallFailed { tool: quote(tool), cause: quote(&error.message) }
         }
-        Plan::Delegate(child) => {
-            let message = if let Some(Part::Text(text)) = child.parts.first() {
-                abridge(text, QUOTE_BYTES)
-            } else {
-                String::new()
-            };
-            Activity::Delegated { to: child.app.clone(), message }
-        }
+        _ => Activity::Called { tool: quote(tool), input: quote(&input.to_string()) },
     }
 }

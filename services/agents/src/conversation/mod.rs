@@ -15,13 +15,13 @@ use actix::{
     WrapFuture,
 };
 use dispatchd_bus::Signal;
-use dispatchd_domain::{Code, Notice, Outcome, Request, Result};
+use dispatchd_domain::{CallId, Code, Notice, Outcome, Request, Result, Usage};
 use dispatchd_store::Ownership;
 use dispatchd_turn::{Decision, Effect, Input, Turn};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::{speech::Speech, storage::Progress};
-use crate::{Revision, registry::Seat, tools};
+use crate::{Revision, registry::Seat};
 
 pub(crate) struct Conversation {
     seat: Seat,
@@ -29,6 +29,9 @@ pub(crate) struct Conversation {
     turn: Turn,
     /// Decided and not yet sent to the store.
     decided: Decision,
+    /// These two go to the store with `decided`.
+    long_results: Vec<(CallId, String)>,
+    settlements: Vec<(i64, Usage)>,
     /// Effects whose entries have been sent to the store.
     awaiting_commit: Vec<Effect>,
     running: HashMap<Effect, SpawnHandle>,
@@ -72,6 +75,8 @@ impl Conversation {
             turn: Turn::replay(seat.claim.conversation().clone(), &[]),
             seat,
             decided: Decision::default(),
+            long_results: Vec::new(),
+            settlements: Vec::new(),
             awaiting_commit: Vec::new(),
             running: HashMap::new(),
             progress: Progress::default(),
@@ -96,11 +101,10 @@ impl Conversation {
     }
 
     fn notice(&mut self, mut notice: Notice) {
-        if let Notice::Answered { outcome: Outcome::Completed(answer), .. } = &mut notice {
-            *answer = tools::cut(
-                std::mem::take(answer),
-                self.seat.agents.revision().workspace.limits.tool_result_bytes,
-            );
+        if let Notice::Answered { call, outcome: Outcome::Completed(answer), .. } = &mut notice
+            && self.turn.awaits_answer(call)
+        {
+            self.cut(call, answer);
         }
         self.feed(Input::Notice(notice));
     }

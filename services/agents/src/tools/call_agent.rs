@@ -1,12 +1,14 @@
 //! `call-agent`: one app hands work to another, and waits for it parked.
 
-use dispatchd_domain::{CallId, Code, ContextId, Request, Result, abridge};
+use dispatchd_domain::{BuiltIn, Code, ContextId, Request, Result, abridge};
 use dispatchd_models::Tool;
 use dispatchd_turn::Plan;
-use dispatchd_workspace::{App, CALL_AGENT};
+use dispatchd_workspace::App;
 use serde_json::{Value, json};
 
-use super::Errand;
+use super::{Errand, Planning, object_of, text};
+
+const TOOL: BuiltIn = BuiltIn::CallAgent;
 
 /// The tool, if there is anyone to call.
 pub(super) fn tool(errand: Errand<'_>) -> Option<Tool> {
@@ -14,41 +16,37 @@ pub(super) fn tool(errand: Errand<'_>) -> Option<Tool> {
     if apps.is_empty() {
         return None;
     }
-    let directory: String =
-        apps.iter().map(|app| format!("\n- {}: {}", app.name, app.description)).collect();
+    let entry = |app: &&App| {
+        let mentions: String = app.profiles.keys().map(|slug| format!(" @{slug}")).collect();
+        let mentions = if mentions.is_empty() {
+            mentions
+        } else {
+            format!(" Pass these on as they are written:{mentions}")
+        };
+        format!("\n- {}: {}{mentions}", app.name, app.description)
+    };
+    let directory: String = apps.iter().map(entry).collect();
     let names: Vec<_> = apps.iter().map(|app| app.name.as_str()).collect();
+    let properties = json!({
+        "agent": { "type": "string", "enum": names },
+        "message": { "type": "string", "description": "The request, with every detail that it needs. The agent does not see this conversation." },
+    });
     Some(Tool {
-        name: CALL_AGENT.to_owned(),
+        name: TOOL.to_string(),
         description: format!(
             "Hands work to another agent and waits for its answer. The agents:{directory}"
         ),
-        schema: json!({
-            "type": "object",
-            "properties": {
-                "agent": { "type": "string", "enum": names },
-                "message": { "type": "string", "description": "The request, with every detail that it needs. The agent does not see this conversation." },
-            },
-            "required": ["agent", "message"],
-            "additionalProperties": false,
-        }),
+        schema: object_of(properties, &["agent", "message"]),
     })
 }
 
-/// The request that the call makes. `earlier` holds the plans for the calls before it in the same reply.
+/// The request that the call makes.
 pub(super) fn delegate(
     errand: Errand<'_>,
     input: &Value,
-    call: CallId,
-    earlier: &[Plan],
+    planning: &Planning<'_>,
 ) -> Result<Request> {
-    let field = |name: &str| {
-        let text = input[name].as_str().filter(|text| !text.trim().is_empty());
-        text.ok_or_else(|| {
-            Code::InvalidInput
-                .because(format!("The input of {CALL_AGENT} is not valid: `{name}` must be text."))
-        })
-    };
-    let (name, message) = (field("agent")?, field("message")?);
+    let (name, message) = (text(TOOL, input, "agent")?, text(TOOL, input, "message")?);
     let app = errand.workspace.apps.get(name).ok_or_else(|| {
         let names: Vec<_> = callable(errand).iter().map(|app| app.name.as_str()).collect();
         Code::NotFound.because(format!(
@@ -59,12 +57,14 @@ pub(super) fn delegate(
     })?;
     check(errand, app)?;
 
-    let lane = earlier
+    let lane = planning
+        .earlier
         .iter()
-        .filter(|plan| matches!(plan, Plan::Delegate(other) if other.app == app.name))
+        .filter_map(Plan::request)
+        .filter(|other| other.app == app.name)
         .count();
-    let context = ContextId::delegated(&call.conversation, lane);
-    Ok(errand.request.delegate(call, app.name.clone(), context, message.to_owned()))
+    let context = ContextId::delegated(&planning.id.conversation, lane);
+    Ok(errand.request.delegate(planning.id.clone(), app.name.clone(), context, message.to_owned()))
 }
 
 /// Dispatch may be called, but it knows nothing that the others do not, so it is not suggested.
@@ -78,7 +78,7 @@ fn callable(errand: Errand<'_>) -> Vec<&App> {
     others.filter(|app| check(errand, app).is_ok()).collect()
 }
 
-fn check(Errand { workspace, request, member }: Errand<'_>, app: &App) -> Result<()> {
+fn check(Errand { workspace, request, member, .. }: Errand<'_>, app: &App) -> Result<()> {
     let chain = || request.callers.iter().chain([&request.app]);
     if chain().any(|caller| *caller == app.name) {
         let path: Vec<_> = chain().chain([&app.name]).map(|name| name.as_str()).collect();

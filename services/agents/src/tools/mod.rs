@@ -1,131 +1,170 @@
 //! The tools that a model is offered, and what becomes of its calls to them.
 
+mod action;
+mod agent_teams;
+mod ask_user;
 mod call_agent;
+mod errand;
+mod read_more;
 mod request_secret;
+mod search;
 
 use std::sync::Arc;
 
-use dispatchd_actions::Call;
-use dispatchd_domain::{CallId, CallResult, Code, Request, Result, ToolCall, abridge};
-use dispatchd_identity::Member;
+use dispatchd_domain::{
+    BuiltIn, CallId, CallResult, Code, Error, Performer, Request, Result, SubAgent, ToolCall,
+    abridge,
+};
 use dispatchd_models::Tool;
 use dispatchd_turn::Plan;
-use dispatchd_workspace::{App, CALL_AGENT, REQUEST_SECRET, Template, Workspace};
+use serde_json::Value;
 
-use crate::{Agents, Revision, outage::outlasting};
+pub(crate) use self::{errand::Errand, read_more::cut};
+use crate::Agents;
 
 /// Bounds the work that one reply can start.
 const MAX_CALLS_IN_A_REPLY: usize = 64;
 
-/// A request, with whom it is for and the workspace that it is served from.
-#[derive(Clone, Copy)]
-pub(crate) struct Errand<'a> {
-    pub(crate) workspace: &'a Workspace,
-    pub(crate) request: &'a Request,
-    pub(crate) member: &'a Member,
+/// A call that is being planned, and what it has to reckon with.
+struct Planning<'a> {
+    id: CallId,
+    team: &'a [SubAgent],
+    /// The plans for the calls before it in the same reply.
+    earlier: &'a [Plan],
 }
 
-impl<'a> Errand<'a> {
-    fn app(self) -> Result<&'a Arc<App>> {
-        self.workspace.app(self.request.app.as_str())
-    }
+/// A call whose time has come.
+pub(crate) struct Due {
+    pub(crate) id: CallId,
+    pub(crate) call: ToolCall,
+    /// Whether the journal records its start.
+    pub(crate) marked: bool,
+    /// The definition of the action that a person has approved.
+    pub(crate) approved: Option<String>,
 }
 
-pub(crate) fn offered(errand: Errand<'_>, app: &App) -> Vec<Tool> {
-    let usable =
-        app.actions.values().filter(|action| action.agent_tool && errand.member.may(&action.allow));
-    let actions = usable.map(|action| Tool {
-        name: action.name.clone(),
-        description: action.description.clone(),
-        schema: action.input.json().clone(),
-    });
-    actions.chain(call_agent::tool(errand)).chain(request_secret::tool(app)).collect()
+/// It depends on nothing that a turn changes, since the prompt's prefix must stay as it is.
+pub(crate) fn offered(errand: Errand<'_>) -> Vec<Tool> {
+    let mut tools =
+        search::tools(errand).unwrap_or_else(|| errand.actions().map(action::tool).collect());
+    let built_in =
+        [call_agent::tool(errand), agent_teams::tool(errand), request_secret::tool(errand.app)];
+    tools.extend(built_in.into_iter().flatten().filter(|tool| errand.may_use(&tool.name)));
+    let last = [(!tools.is_empty()).then(read_more::tool), Some(ask_user::tool())];
+    tools.extend(last.into_iter().flatten().filter(|tool| errand.may_use(&tool.name)));
+    tools
 }
 
 /// Decides each call of a reply. One that cannot run is refused here, before it is marked as started.
 pub(crate) fn plan(
     errand: Errand<'_>,
+    team: &[SubAgent],
     calls: &[ToolCall],
     id: impl Fn(usize) -> CallId,
 ) -> Vec<Plan> {
     let mut plans = Vec::with_capacity(calls.len());
     for (index, call) in calls.iter().enumerate() {
-        let plan = if index >= MAX_CALLS_IN_A_REPLY {
-            Err(Code::LimitReached.because(format!(
+        let plan = match index {
+            ..MAX_CALLS_IN_A_REPLY => {
+                plan_one(errand, call, &Planning { id: id(index), team, earlier: &plans })
+            }
+            _ => Err(Code::LimitReached.because(format!(
                 "One reply may make {MAX_CALLS_IN_A_REPLY} calls. Make this one in the next."
-            )))
-        } else if let Some(text) = call.input.as_str() {
-            Err(Code::InvalidInput.because(format!(
-                "The arguments of {} are not a JSON object: {}",
-                call.name,
-                abridge(text, 200)
-            )))
-        } else if call.name == CALL_AGENT {
-            call_agent::delegate(errand, &call.input, id(index), &plans)
-                .map(|child| Plan::Delegate(Arc::new(child)))
-        } else if call.name == REQUEST_SECRET {
-            let wanted = errand.app().and_then(|app| request_secret::wanted(app, &call.input));
-            wanted.map(|_| Plan::Run { repeatable: true })
-        } else {
-            admit(errand, call).map(|call| Plan::Run { repeatable: call.action().is_repeatable() })
+            ))),
         };
-        plans.push(plan.unwrap_or_else(Plan::Refuse));
+        plans.push(plan.unwrap_or_else(|refusal| Plan::Give(Err(refusal))));
     }
     plans
 }
 
-/// Runs a planned call. It is admitted again, since a restart or a reload may lie in between.
-pub(crate) async fn run(
-    agents: &Agents,
-    request: &Request,
-    id: &CallId,
-    call: &ToolCall,
-    marked: bool,
-) -> CallResult {
-    let member = &agents.member(&request.principal).await?;
-    let Revision { workspace, databases } = &*agents.revision();
-    let errand = Errand { workspace, request, member };
-    if call.name == REQUEST_SECRET {
-        return request_secret::run(agents, errand, &call.input).await;
+fn plan_one(errand: Errand<'_>, call: &ToolCall, planning: &Planning<'_>) -> Result<Plan> {
+    const REPEATABLE: Plan = Plan::Run { repeatable: true };
+    let (name, input) = call.target();
+    if let Some(text) = input.as_str() {
+        let text = abridge(text, 200);
+        return Err(Code::InvalidInput.because(format!(
+            "The arguments of {} are not a JSON object: {text}",
+            abridge(name, 80)
+        )));
     }
-    let call = admit(errand, call)?;
-    if !marked && !call.action().is_repeatable() {
-        let cause = "The action was changed while this call was under way, so its outcome is unknown. Check before repeating it.";
-        return Err(Code::OutcomeUnknown.because(cause));
+    match built_in(errand, call)? {
+        None => action::plan(errand, name, input),
+        Some(BuiltIn::CallAgent) => call_agent::delegate(errand, input, planning)
+            .map(|child| Plan::Delegate(Arc::new(child))),
+        Some(BuiltIn::AgentTeams) => agent_teams::plan(errand, input, planning),
+        Some(BuiltIn::AskUser) => ask_user::plan(errand.request, input),
+        Some(BuiltIn::RequestSecret) => {
+            request_secret::wanted(errand.app, input).map(|_| REPEATABLE)
+        }
+        Some(BuiltIn::ToolSearch) => Ok(Plan::Give(Ok(search::find(errand, input)))),
+        Some(BuiltIn::CallTool) => Err(invalid(
+            BuiltIn::CallTool,
+            "`name` must be the name of a tool that `tool-search` finds",
+        )),
+        Some(BuiltIn::ReadMore) => Ok(REPEATABLE),
     }
-    let trail = request.trail();
-    let secrets = outlasting(|| call.release(&agents.vault, workspace, &trail)).await?;
-    let output = call.run(&id.to_string(), secrets, &agents.http, databases).await?;
-    let text =
-        if output == "" { output.to_string() } else { Template::text_of(&output).into_owned() };
-    Ok(cut(text, workspace.limits.tool_result_bytes))
 }
 
-/// A result as the model is shown it.
-pub(crate) fn cut(mut text: String, limit: usize) -> String {
-    if text.len() > limit {
-        let (whole, kept) = (text.len(), text.floor_char_boundary(limit));
-        text.truncate(kept);
-        text += &format!(
-            "\n[Cut: only the first {kept} of {whole} bytes are shown (limits.toolResultBytes).]"
-        );
-        text.shrink_to_fit();
+/// Runs a planned call. It is admitted again, since a pause, a restart or a reload may lie in between.
+pub(crate) async fn run(agents: &Agents, request: &Request, due: Due) -> CallResult {
+    let (member, revision) = (agents.member(&request.principal).await?, agents.revision());
+    let errand = Errand::new(&revision.workspace, request, &member)?;
+    let input = due.call.target().1;
+    match built_in(errand, &due.call)? {
+        Some(BuiltIn::RequestSecret) => request_secret::run(agents, errand, input).await,
+        Some(BuiltIn::ReadMore) => read_more::run(agents, errand, &due.id, input).await,
+        Some(_) | None => action::run(agents, errand, &revision.databases, &due).await,
     }
-    text
 }
 
-fn admit(errand: Errand<'_>, call: &ToolCall) -> Result<Call> {
-    let app = errand.app()?;
-    let action =
-        app.actions.get(&call.name).filter(|action| action.agent_tool).ok_or_else(|| {
-            let names: Vec<_> = offered(errand, app).into_iter().map(|tool| tool.name).collect();
-            let known = if names.is_empty() {
-                "You have no tools".to_owned()
-            } else {
-                format!("The tools are: {}", names.join(", "))
-            };
-            Code::NotFound
-                .because(format!("There is no tool named {:?}. {known}.", abridge(&call.name, 80)))
-        })?;
-    Call::admit(errand.workspace, app, action, errand.member, call.input.clone())
+/// Whether a long result of this call is to be cut. A direct call has no model to spare, and what
+/// `read-more` gives has been cut already.
+pub(crate) fn is_cut(request: &Request, call: &ToolCall) -> bool {
+    !matches!(request.performer, Performer::Action(_))
+        && call.target().0 != BuiltIn::ReadMore.name()
+}
+
+/// The built-in tool that the call is for, if it is for one.
+fn built_in(errand: Errand<'_>, call: &ToolCall) -> Result<Option<BuiltIn>> {
+    let name = call.target().0;
+    match [call.name.as_str(), name]
+        .into_iter()
+        .find(|name| BuiltIn::named(name).is_some() && !errand.may_use(name))
+    {
+        Some(withheld) => Err(no_such_tool(errand, withheld)),
+        None => Ok(BuiltIn::named(name)),
+    }
+}
+
+fn no_such_tool(errand: Errand<'_>, name: &str) -> Error {
+    let names: Vec<_> = offered(errand).into_iter().map(|tool| tool.name).collect();
+    let known = if names.is_empty() {
+        "You have no tools".to_owned()
+    } else {
+        format!("The tools are: {}", names.join(", "))
+    };
+    Code::NotFound.because(format!("There is no tool named {:?}. {known}.", abridge(name, 80)))
+}
+
+fn invalid(tool: BuiltIn, cause: &str) -> Error {
+    Code::InvalidInput.because(format!("The input of {tool} is not valid: {cause}."))
+}
+
+/// A field that must be text that is not blank.
+fn text<'a>(tool: BuiltIn, input: &'a Value, field: &str) -> Result<&'a str> {
+    optional_text(tool, input, field)?
+        .ok_or_else(|| invalid(tool, &format!("`{field}` must be text")))
+}
+
+/// Models fill a field that they do not need with `null` or with nothing.
+fn optional_text<'a>(tool: BuiltIn, input: &'a Value, field: &str) -> Result<Option<&'a str>> {
+    match &input[field] {
+        Value::Null => Ok(None),
+        Value::String(text) => Ok(Some(text.as_str()).filter(|text| !text.trim().is_empty())),
+        _ => Err(invalid(tool, &format!("`{field}` must be text"))),
+    }
+}
+
+fn object_of(properties: Value, required: &[&str]) -> Value {
+    serde_json::json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false })
 }

@@ -1,50 +1,53 @@
 //! `request-secret`: an agent asks an admin for a secret, and does not wait.
 
-use dispatchd_domain::{Audit, CallResult, Code, Result, SecretName, Timestamp, abridge};
+use dispatchd_domain::{Audit, BuiltIn, CallResult, Result, SecretName, Timestamp, abridge};
 use dispatchd_models::Tool;
 use dispatchd_store::GrantRequest;
-use dispatchd_workspace::{App, REQUEST_SECRET};
+use dispatchd_workspace::App;
 use serde_json::{Value, json};
 
-use super::Errand;
+use super::{Errand, invalid, object_of};
 use crate::{Agents, outage::outlasting};
 
+const TOOL: BuiltIn = BuiltIn::RequestSecret;
 const MAX_REASON_BYTES: usize = 500;
 
 /// The tool, if any of the app's actions uses a secret.
 pub(super) fn tool(app: &App) -> Option<Tool> {
     let names = names(app);
+    let properties = json!({
+        "name": { "type": "string", "enum": names },
+        "reason": { "type": "string", "description": "What it is needed for, in a sentence for the admin." },
+    });
     (!names.is_empty()).then(|| Tool {
-        name: REQUEST_SECRET.to_owned(),
+        name: TOOL.to_string(),
         description: "Asks an admin to grant this agent a secret that an action was refused. It \
                       returns at once, and never gives the value. Never ask a person to type a secret."
             .to_owned(),
-        schema: json!({
-            "type": "object",
-            "properties": {
-                "name": { "type": "string", "enum": names },
-                "reason": { "type": "string", "description": "What it is needed for, in a sentence for the admin." },
-            },
-            "required": ["name", "reason"],
-            "additionalProperties": false,
-        }),
+        schema: object_of(properties, &["name", "reason"]),
     })
 }
 
 /// The secret that the call asks for. Only one that an action uses could be of any use.
 pub(super) fn wanted<'a>(app: &'a App, input: &Value) -> Result<&'a SecretName> {
     app.secrets().into_iter().find(|name| input["name"] == name.as_str()).ok_or_else(|| {
-        Code::InvalidInput.because(format!(
-            "The input of {REQUEST_SECRET} is not valid: `name` must be a secret that an action uses ({}).",
-            Some(names(app).join(", ")).filter(|names| !names.is_empty()).as_deref().unwrap_or("none does")
-        ))
+        invalid(
+            TOOL,
+            &format!(
+                "`name` must be a secret that an action uses ({})",
+                Some(names(app).join(", "))
+                    .filter(|names| !names.is_empty())
+                    .as_deref()
+                    .unwrap_or("none does")
+            ),
+        )
     })
 }
 
 pub(super) async fn run(agents: &Agents, errand: Errand<'_>, input: &Value) -> CallResult {
     let Errand { workspace, request, .. } = errand;
     let (app, asker) = (&request.app, &request.principal);
-    let name = wanted(errand.app()?, input)?;
+    let name = wanted(errand.app, input)?;
     let lack = outlasting(|| agents.vault.lack_of_grant(workspace, asker, app, name)).await?;
     let Some(lack) = lack else {
         return Ok(format!("The secret {name} is granted to {app} already."));

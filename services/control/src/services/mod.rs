@@ -1,6 +1,7 @@
 //! Each RPC opens a session, calls the operation of the same name and converts what it gives.
 
 mod agent;
+mod approval;
 mod audit;
 mod event;
 mod identity;
@@ -49,8 +50,9 @@ macro_rules! scoped {
 scoped! {
     with_organization:
         AddGroupMemberRequest CancelTaskRequest CreateMemberRequest CreateServiceAccountRequest
-        CreateTokenRequest DeleteSecretRequest DeleteServiceAccountRequest DenyGrantRequestRequest
-        ExportAuditRecordsRequest GetEventRequest GetTaskTreeRequest GrantSecretRequest InvokeRequest
+        CreateTokenRequest DecideApprovalRequest DeleteSecretRequest DeleteServiceAccountRequest
+        DenyGrantRequestRequest ExportAuditRecordsRequest ExtendTaskRequest GetApprovalRequest
+        GetEventRequest GetTaskTreeRequest GrantSecretRequest InvokeRequest ListApprovalsRequest
         ListAuditRecordsRequest ListEventsRequest ListGrantRequestsRequest ListGroupsRequest
         ListMembersRequest ListSecretsRequest ListTasksRequest ListTokensRequest ListUsageRequest
         PublishEventRequest RemoveGroupMemberRequest RevokeSecretRequest RevokeTokenRequest

@@ -1,6 +1,6 @@
 use dispatchd_admin::{Branch, Tree};
-use dispatchd_agents::Watch;
-use dispatchd_domain::{Event, Outcome, Part, Result, Task, TaskState, Usage};
+use dispatchd_agents::{Extension, Watch};
+use dispatchd_domain::{Event, Need, Outcome, Pause, Result, Task, TaskState, Usage, text_of};
 use dispatchd_store::{Grouping, TaskSearch, UsageTotal};
 use dispatchd_turn::Deed;
 use futures::{Stream, StreamExt, stream};
@@ -63,6 +63,15 @@ impl TaskService for Api {
         .await
     }
 
+    async fn extend_task(&self, request: Request<v1::ExtendTaskRequest>) -> Reply<v1::Task> {
+        self.answer(request, |session, extend| async move {
+            let extension =
+                Extension { usd: extend.usd, tokens: extend.tokens.map(|tokens| tokens as f64) };
+            Ok(whole_task(&session.task_extend(&extend.id, extension).await?))
+        })
+        .await
+    }
+
     async fn list_usage(
         &self,
         request: Request<v1::ListUsageRequest>,
@@ -87,6 +96,7 @@ fn state(number: i32) -> Result<Option<TaskState>> {
     Ok(match number.try_into().map_err(|_| unknown_value("state"))? {
         State::Unspecified => None,
         State::Working => Some(TaskState::Working),
+        State::InputRequired => Some(TaskState::InputRequired),
         State::Completed => Some(TaskState::Completed),
         State::Failed => Some(TaskState::Failed),
         State::Canceled => Some(TaskState::Canceled),
@@ -108,13 +118,13 @@ fn updates(watch: Watch) -> impl Stream<Item = v1::TaskUpdate> {
     let rest = stream::unfold(watch, async |mut watch| {
         let kind = match watch.next().await? {
             Event::Text { offset, text, .. } => Kind::Text(Text { text, restart: offset == 0 }),
-            Event::Activity { app, depth, activity } => Kind::Activity(Activity {
-                text: activity.line(&app),
+            Event::Activity { app, agent, depth, activity } => Kind::Activity(Activity {
+                text: activity.line(&agent),
                 app: app.to_string(),
                 depth: depth.try_into().unwrap_or(i32::MAX),
             }),
             Event::Delayed(error) => Kind::Delay(failure(&error)),
-            Event::Ended { .. } => Kind::Task(whole_task(watch.task())),
+            Event::PausesChanged | Event::Ended { .. } => Kind::Task(whole_task(watch.task())),
         };
         Some((kind, watch))
     });
@@ -123,13 +133,9 @@ fn updates(watch: Watch) -> impl Stream<Item = v1::TaskUpdate> {
 
 pub(super) fn whole_task(task: &Task) -> v1::Task {
     let request = &task.request;
-    let prompt = request.parts.iter().map(|part| match part {
-        Part::Text(text) => text.clone(),
-        Part::Data(data) => data.to_string(),
-        Part::Image { media_type, .. } => format!("[{media_type}]"),
-    });
     let (state, answer, failure) = match &task.outcome {
-        None => (State::Working, "", None),
+        None if task.pauses.is_empty() => (State::Working, "", None),
+        None => (State::InputRequired, "", None),
         Some(Outcome::Completed(answer)) => (State::Completed, answer.as_str(), None),
         Some(Outcome::Failed(error)) => (State::Failed, "", Some(failure(error))),
         Some(Outcome::Canceled) => (State::Canceled, "", None),
@@ -145,12 +151,28 @@ pub(super) fn whole_task(task: &Task) -> v1::Task {
             .map(|parent| parent.task.to_string())
             .unwrap_or_default(),
         state: state.into(),
-        prompt: Vec::from_iter(prompt).join("\n"),
+        prompt: text_of(&request.parts),
         answer: answer.to_owned(),
         failure,
         usage: Some(usage(task.usage)),
         create_time: Some(time(task.created_at)),
         end_time: task.outcome.as_ref().map(|_| time(task.updated_at)),
+        pauses: task.pauses.iter().map(|open| pause(open)).collect(),
+        agent: request.agent(),
+    }
+}
+
+fn pause(pause: &Pause) -> v1::Pause {
+    let kind = match pause.need {
+        Need::Approval(_) => v1::pause::Kind::Approval,
+        Need::Question(_) => v1::pause::Kind::Question,
+        Need::Budget(_) => v1::pause::Kind::Budget,
+    };
+    v1::Pause {
+        id: pause.id.to_string(),
+        kind: kind.into(),
+        task_id: pause.task.to_string(),
+        text: pause.line(),
     }
 }
 

@@ -39,12 +39,19 @@ Examples:
   dispatchd orgs create acme
   dispatchd --org acme users add ana@acme.example --role owner")]
     Orgs(Noun<Unfiltered, Orgs>),
-    /// List, draw, watch and cancel tasks
+    /// List, draw, watch, cancel and extend tasks
     #[command(after_help = "\
 Examples:
   dispatchd tasks --state failed --since 1d
   dispatchd tasks show ID")]
     Tasks(Noun<TaskFilter, Tasks>),
+    /// See the calls that wait for a person, and decide them
+    #[command(after_help = "\
+Examples:
+  dispatchd approvals
+  dispatchd approvals approve ID --as ben@example.com
+  dispatchd approvals deny ID --note \"The order has not come back yet\"")]
+    Approvals(Noun<ApprovalFilter, Approvals>),
     /// Publish an event to an app, and see which have come twice
     #[command(after_help = "\
 Examples:
@@ -222,6 +229,45 @@ pub(crate) enum Tasks {
     Watch { id: String },
     /// Cancel one, and all that it has delegated
     Cancel { id: String },
+    /// Raise the budget that one waits on, by as much again unless an amount is given
+    Extend {
+        id: String,
+        /// The US dollars to add
+        #[arg(long, value_name = "AMOUNT")]
+        usd: Option<f64>,
+        /// The tokens to add
+        #[arg(long, value_name = "N")]
+        tokens: Option<i64>,
+    },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Approvals {
+    /// List those that are pending, the newest first
+    List(ApprovalFilter),
+    /// Show one, with its whole input
+    Show { id: String },
+    /// Let the call run
+    Approve(Decide),
+    /// Refuse the call
+    Deny(Decide),
+}
+
+#[derive(Args, Default, PartialEq)]
+pub(crate) struct ApprovalFilter {
+    /// Also those that are decided, expired or canceled
+    #[arg(long)]
+    pub(crate) all: bool,
+    #[command(flatten)]
+    pub(crate) limit: Limit,
+}
+
+#[derive(Args)]
+pub(crate) struct Decide {
+    pub(crate) id: String,
+    /// Why. The agent is told the note of a denial
+    #[arg(long, value_name = "TEXT")]
+    pub(crate) note: Option<String>,
 }
 
 #[derive(Args, Default, PartialEq)]
@@ -244,6 +290,8 @@ pub(crate) struct TaskFilter {
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum State {
     Working,
+    #[value(alias = "input_required")]
+    InputRequired,
     Completed,
     Failed,
     #[value(alias = "cancelled")]

@@ -55,7 +55,7 @@ pub(crate) struct Global {
 #[derive(Args)]
 #[command(next_help_heading = "Options for a server elsewhere")]
 pub(crate) struct ServerOptions {
-    /// Its HTTP address, for `invoke` and `action` [env: DISPATCHD_URL]
+    /// Its HTTP address, for `invoke`, `chat` and `action` [env: DISPATCHD_URL]
     #[arg(long, global = true, value_name = "URL")]
     pub(crate) server_url: Option<String>,
     /// The address of its admin API [env: DISPATCHD_GRPC_URL]
@@ -105,8 +105,17 @@ Examples:
   dispatchd invoke billing \"Refund order 1042\" --as ben@example.com --context-id refunds
   git log -5 | dispatchd invoke dispatch -
 
-It uses the server that is running on this data folder, or else does the work itself. Ctrl-C cancels the task.")]
+It uses the server that is running on this data folder, or else does the work itself. Ctrl-C cancels the task.
+If the task stops for an approval, a question or a budget, it prints that and how to go on.")]
     Invoke(Invoke),
+    /// Talk to an app's agent, and give approvals and answers as they come up
+    #[command(after_help = "\
+Examples:
+  dispatchd chat
+  dispatchd chat billing --as ben@example.com --resume
+
+Ctrl-C cancels the turn. Ctrl-D leaves, and what waits for a person goes on waiting.")]
+    Chat(Chat),
     /// Call one action with no model, or list the actions
     #[command(
         override_usage = "dispatchd action [APP[/NAME]] [--FIELD=VALUE]... [--input JSON] [OPTIONS]",
@@ -195,6 +204,19 @@ pub(crate) struct Invoke {
     /// Any name for a conversation. Give it again to go on with that conversation
     #[arg(long, value_name = "ID")]
     pub(crate) context_id: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct Chat {
+    /// The app to talk to
+    #[arg(default_value = "dispatch")]
+    pub(crate) app: String,
+    /// Any name for a conversation. Give it again to go on with that conversation
+    #[arg(long, value_name = "ID")]
+    pub(crate) context_id: Option<String>,
+    /// Go on with your latest conversation with the app
+    #[arg(long, conflicts_with = "context_id")]
+    pub(crate) resume: bool,
 }
 
 #[derive(Args)]

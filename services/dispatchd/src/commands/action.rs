@@ -4,6 +4,8 @@ use serde_json::{Map, Value, json};
 
 use crate::{cli::Action, client::Client, output};
 
+const ACCEPTED: u16 = 202;
+
 pub(super) async fn run(client: &Client, call: &Action, as_json: bool) -> Result<()> {
     let Some((app, name)) = call.target.as_deref().and_then(|target| target.split_once('/')) else {
         if call.input.is_some() || !call.fields.is_empty() {
@@ -31,14 +33,22 @@ pub(super) async fn run(client: &Client, call: &Action, as_json: bool) -> Result
             call.fields.iter().map(|(name, value)| (name, value)),
         ));
     }
-    output::json(&client.json(app, &["actions", name], Some(&input.into())).await?)
+    let (status, answer) =
+        client.answer(&["apps", app, "actions", name], Some(&input.into())).await?;
+    if status == ACCEPTED {
+        let id = text(&answer["approval"]["id"]);
+        output::progress(format_args!(
+            "It has not run, and waits for approval. To decide: dispatchd approvals approve|deny {id}"
+        ));
+    }
+    output::json(&answer)
 }
 
 async fn list(client: &Client, only: Option<&str>, as_json: bool) -> Result<()> {
     let apps = match only {
         Some(app) => vec![app.to_owned()],
         None => {
-            let card = client.json("dispatch", &[".well-known", "agent-card.json"], None).await?;
+            let card = client.json(&[".well-known", "agent-card.json"], None).await?;
             let skills = card["skills"].as_array().into_iter().flatten();
             let others = skills.filter_map(|skill| skill["id"].as_str()?.strip_prefix("app:"));
             ["dispatch"].into_iter().chain(others).map(str::to_owned).collect()
@@ -66,7 +76,7 @@ async fn list(client: &Client, only: Option<&str>, as_json: bool) -> Result<()> 
 
 /// The POST operations of the app's OpenAPI document.
 async fn operations(client: &Client, app: &str) -> Result<Vec<Value>> {
-    let document = client.json(app, &["openapi.json"], None).await?;
+    let document = client.json(&["apps", app, "openapi.json"], None).await?;
     Ok(document["paths"]
         .as_object()
         .into_iter()

@@ -1,5 +1,6 @@
 mod action;
 mod admin;
+mod chat;
 mod check;
 mod doctor;
 mod init;
@@ -34,6 +35,7 @@ pub(crate) async fn run(settings: &Settings, command: Command) -> Result<ExitCod
             })
             .await?
         }
+        Command::Chat(chat) => chat::run(settings, &chat).await.map(|()| true)?,
         Command::Action(call) => {
             Client::with(settings, async |client| action::run(client, &call, settings.json).await)
                 .await

@@ -13,7 +13,8 @@ use super::{
 use crate::{
     Prompt, TextSink,
     failure::Failure,
-    transcript::{Content, Item, Round, output_tokens},
+    gauge::output_tokens,
+    transcript::{Content, Item, Round},
 };
 
 /// The version that compatible servers know too. It has no end date.

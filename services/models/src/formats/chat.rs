@@ -37,7 +37,7 @@ impl Format for ChatCompletions {
         }
 
         let mut body = json!({ "model": model.model, "stream": true, "stream_options": { "include_usage": true } });
-        if let Some(limit) = model.max_output_tokens {
+        if let Some(limit) = super::output_limit(model, prompt) {
             body["max_tokens"] = limit.into();
         }
         if !prompt.tools.is_empty() {

@@ -35,7 +35,7 @@ impl Format for GenerateContent {
 
         let mut body =
             json!({ "systemInstruction": { "parts": [{ "text": prompt.instructions }] } });
-        if let Some(limit) = model.max_output_tokens {
+        if let Some(limit) = super::output_limit(model, prompt) {
             body["generationConfig"] = json!({ "maxOutputTokens": limit });
         }
         if !prompt.tools.is_empty() {

@@ -11,7 +11,7 @@ use dispatchd_domain::{ToolCall, Usage, abridge};
 use dispatchd_workspace::{Provider, Remote};
 use serde_json::{Map, Value, json};
 
-use crate::{Prompt, TextSink, failure::Failure, transcript::Item};
+use crate::{Prompt, TextSink, failure::Failure, gauge::output_tokens, transcript::Item};
 
 pub(crate) trait Format: Sync {
     fn request(&self, model: &Remote, prompt: &Prompt, items: &[Item<'_>]) -> Outbound;
@@ -71,6 +71,11 @@ fn event(data: &str) -> Result<Value, Failure> {
         Some(error) if !error.is_null() => Err(Failure::of_event(error)),
         _ => Ok(event),
     }
+}
+
+/// For the formats in which a limit is optional. A call that is paid for in advance must have one.
+fn output_limit(model: &Remote, prompt: &Prompt) -> Option<u32> {
+    prompt.output_limit.map(|_| output_tokens(model)).or(model.max_output_tokens)
 }
 
 fn bearer(model: &Remote) -> Vec<(&'static str, String)> {

@@ -36,7 +36,7 @@ impl Format for Responses {
             "prompt_cache_key": format!("dispatchd-{}", prompt.app),
             "instructions": prompt.instructions,
         });
-        if let Some(limit) = model.max_output_tokens {
+        if let Some(limit) = super::output_limit(model, prompt) {
             body["max_output_tokens"] = limit.into();
         }
         if !prompt.tools.is_empty() {

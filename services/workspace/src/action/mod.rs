@@ -1,26 +1,37 @@
 //! `actions/<name>.yaml`: one operation, offered on every surface.
 
 mod command;
+mod gate;
 mod http;
 mod input;
 mod sql;
 mod substitution;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::BTreeMap,
+    path::{Component, Path},
+    time::Duration,
+};
 
-use dispatchd_domain::{Redactor, SecretNeed};
+use dispatchd_domain::{BuiltIn, Redactor, SecretNeed};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
+use sha2::{Digest, Sha256};
 
 pub use self::{
     command::CommandRunner,
+    gate::Gate,
     http::{Body, HttpRunner},
     sql::{Source, SqlRunner, Statement},
 };
-use self::{http::HttpFile, substitution::Substitution};
+use self::{
+    gate::{ApprovalFile, Condition},
+    http::HttpFile,
+    substitution::Substitution,
+};
 use crate::{
-    Allow, CALL_AGENT, Expression, FileKind, Loader, People, REQUEST_SECRET, Schema,
+    Allow, Expression, FileKind, Loader, People, Schema,
     document::Document,
     limits::Quantity,
     problem::{Flaw, flaw},
@@ -38,6 +49,7 @@ pub struct Action {
     pub idempotent: bool,
     pub agent_tool: bool,
     pub allow: Allow,
+    pub gate: Option<Gate>,
     pub timeout: Duration,
     pub result: Option<Expression>,
     pub runner: Runner,
@@ -83,6 +95,10 @@ pub(crate) struct ActionFile {
     agent_tool: Option<bool>,
     /// A list of the emails, group:NAME and service:NAME entries that may call it. The default is all who may use the app.
     allow: Option<Vec<String>>,
+    /// true if a person must approve each call, or a CEL condition over `input` and `user`, such as `input.cents > 5000`.
+    needs_approval: Option<Condition>,
+    /// Who approves, and by when: a map with `by` and `expires`.
+    approval: Option<ApprovalFile>,
     /// How long it may run, such as `60s`.
     timeout: Option<Quantity>,
     /// A CEL expression over `result` and `input`, whose value replaces the result.
@@ -168,6 +184,8 @@ impl Loader<'_> {
             .output_schema
             .and_then(|schema| Schema::compile(schema.into(), &mut document, "/outputSchema"));
         let allow = Allow::resolve(&mut document, file.allow, people);
+        let gate = Gate::resolve(&mut document, file.needs_approval, file.approval, people);
+        let written = document.value.clone();
         let timeout =
             file.timeout.and_then(|timeout| document.check("/timeout", timeout.duration()));
         let result = file.result.and_then(|source| {
@@ -189,27 +207,53 @@ impl Loader<'_> {
             .command
             .and_then(|words| CommandRunner::resolve(words, env, &mut substitution))
             .map(Runner::Command);
+        let (Substitution { redactor, secrets, .. }, runner) =
+            (substitution, http.or(sql).or(command)?);
         Some(Action {
             name: name.to_owned(),
             description: file.description.trim().to_owned(),
-            redactor: substitution.redactor,
-            secrets: substitution.secrets,
+            redactor,
+            secrets,
             input: input?,
             output,
             read_only: file.read_only,
             idempotent: file.idempotent,
             agent_tool: file.agent_tool.unwrap_or(true),
             allow,
+            gate: gate
+                .map(|gate| Gate { definition: self.definition(path, written, &runner), ..gate }),
             timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
             result,
-            runner: http.or(sql).or(command)?,
+            runner,
         })
+    }
+
+    /// A digest of what the file says, whatever its layout, and of the files that its command names.
+    fn definition(&mut self, path: &str, mut written: Value, runner: &Runner) -> String {
+        written.sort_all_objects();
+        let mut digest = Sha256::new_with_prefix(written.to_string());
+        if let (Runner::Command(command), Some(app)) = (runner, Path::new(path).ancestors().nth(2))
+        {
+            // Only the app's own: an interpreter may differ from node to node.
+            let is_inside = |word: &&Path| {
+                word.components()
+                    .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+            };
+            for word in
+                command.arguments.iter().chain([&command.program]).map(Path::new).filter(is_inside)
+            {
+                digest.update(
+                    self.files.fingerprint(&app.join(word).to_string_lossy()).unwrap_or_default(),
+                );
+            }
+        }
+        hex::encode(digest.finalize())
     }
 }
 
 /// A name that every provider takes for a tool.
 fn check_name(name: &str) -> Result<(), Flaw> {
-    if [CALL_AGENT, REQUEST_SECRET].contains(&name) {
+    if BuiltIn::named(name).is_some() {
         return Err(flaw(format!("`{name}` is a built-in tool"), "Rename the file."));
     }
     let fits = name.len() <= 64

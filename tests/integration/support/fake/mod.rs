@@ -1,8 +1,9 @@
 //! A model at the wire, in four formats, that rejects what each real API rejects. It is also the
 //! service that actions call.
 //!
-//! With no [`Act`] queued it follows the user's message, line by line: `call TOOL JSON` and
-//! `ask APP MESSAGE` are tool calls, whose results it then repeats. Anything else it echoes.
+//! With no [`Act`] queued it follows the user's message, line by line: `call TOOL JSON`,
+//! `ask APP MESSAGE` and `spawn PROFILE TASK` are tool calls, whose results it then repeats. `detach`
+//! is `spawn` in the background, and the profile `-` is none. Anything else it echoes.
 
 mod anthropic;
 mod chat;
@@ -44,6 +45,12 @@ pub(crate) enum Act {
     Raw(Vec<Value>),
 }
 
+impl Act {
+    pub(crate) fn call(tool: &str, input: Value) -> Self {
+        Self::Call(vec![(tool.to_owned(), input.to_string())])
+    }
+}
+
 /// A request, in terms that are the same for every format.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Seen {
@@ -56,6 +63,10 @@ pub(crate) struct Seen {
 }
 
 impl Seen {
+    pub(crate) fn is_summary(&self) -> bool {
+        self.instructions.starts_with("Summarize")
+    }
+
     fn user(&mut self, text: String) {
         self.asked.push(text);
         self.results.clear();
@@ -75,6 +86,11 @@ pub(crate) struct Record {
     pub(crate) seen_at: Vec<std::time::Instant>,
     pub(crate) rejections: Vec<String>,
     pub(crate) tool_requests: Vec<Value>,
+    /// A request with more bytes than this is told that it has overflowed the window.
+    pub(crate) window: Option<usize>,
+    pub(crate) overflows: usize,
+    /// Streams whose client hung up before their end.
+    pub(crate) hang_ups: usize,
 }
 
 struct Shared {
@@ -99,8 +115,13 @@ impl Fake {
             app.route("/tool/{kind}{rest:.*}", web::route().to(service::handle))
                 .default_service(web::to(model))
         };
-        let server =
-            HttpServer::new(app).workers(1).disable_signals().listen(listener).unwrap().run();
+        let server = HttpServer::new(app)
+            .workers(1)
+            .h1_allow_half_closed(false)
+            .disable_signals()
+            .listen(listener)
+            .unwrap()
+            .run();
         let handle = server.handle();
         tokio::spawn(server);
         Self { url, shared, server: handle }
@@ -137,6 +158,13 @@ impl Fake {
     pub(crate) async fn sees_runs(&self, action: &str, count: usize) {
         super::until(&format!("{action} has run {count} times"), async || {
             self.runs(action) >= count
+        })
+        .await;
+    }
+
+    pub(crate) async fn sees_prompts(&self, count: usize) {
+        super::until(&format!("the model has been called {count} times"), async || {
+            self.record().seen.len() >= count
         })
         .await;
     }
@@ -180,8 +208,13 @@ async fn model(shared: web::Data<Shared>, request: HttpRequest, body: web::Bytes
                 .json(json!({ "error": { "message": "no such route" } }));
         }
     };
-    let body: Value = serde_json::from_slice(&body).unwrap();
     let mut record = shared.record.lock().unwrap();
+    if record.window.is_some_and(|window| body.len() > window) {
+        record.overflows += 1;
+        let error = json!({ "type": "invalid_request_error", "message": "prompt is too long: 9 tokens > 8 maximum" });
+        return HttpResponse::BadRequest().json(json!({ "error": error }));
+    }
+    let body: Value = serde_json::from_slice(&body).unwrap();
     let seen = match read(&request, &body) {
         Ok(seen) => Seen { body, ..seen },
         Err(message) => {
@@ -218,16 +251,30 @@ async fn model(shared: web::Data<Shared>, request: HttpRequest, body: web::Bytes
                 .json(body);
         }
     };
-    let shared = shared.clone();
+    drop(record);
+    let shared = shared.into_inner();
     let rest = stream::once(async move {
         if matches!(act, Act::SayHalf(_)) {
+            let mut held = Held(Some(shared.clone()));
             shared.gate_opens().await;
+            held.0 = None;
         }
         frames(&second)
     });
     HttpResponse::Ok()
         .content_type("text/event-stream")
         .streaming(frames(&first).chain(rest.flatten()))
+}
+
+/// A stream that waits at the gate.
+struct Held(Option<Arc<Shared>>);
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        if let Some(Ok(mut record)) = self.0.as_ref().map(|shared| shared.record.lock()) {
+            record.hang_ups += 1;
+        }
+    }
 }
 
 /// Small chunks of an odd size, which split lines and characters.
@@ -258,10 +305,17 @@ fn follow(seen: &Seen) -> Act {
         ["ask", app, message] => {
             Some(("call-agent".to_owned(), json!({ "agent": app, "message": message }).to_string()))
         }
+        [how @ ("spawn" | "detach"), profile, task] => {
+            let agent = Some(profile).filter(|profile| *profile != "-");
+            let input =
+                json!({ "action": "spawn", "agent": agent, "task": task, "wait": how == "spawn" });
+            Some(("agent-teams".to_owned(), input.to_string()))
+        }
         _ => None,
     };
     let calls: Vec<_> = asked.lines().filter_map(call).collect();
     match () {
+        () if seen.is_summary() => Act::Say(format!("a summary of {} bytes", asked.len())),
         () if !seen.results.is_empty() => Act::Say(format!("[{}]", seen.results.join(" | "))),
         () if calls.is_empty() => Act::Say(format!("echo: {asked}")),
         () => Act::Call(calls),

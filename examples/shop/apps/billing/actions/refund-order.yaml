@@ -1,6 +1,9 @@
 description: Refund all or part of an order.
 # Neither readOnly nor idempotent, so a call that a crash interrupts is never run again.
-allow: [group:finance]
+needsApproval: input.cents > 2000
+approval:
+  by: [group:finance]
+  expires: 72h
 input:
   order: integer
   cents: { type: integer, minimum: 1 }

@@ -78,7 +78,7 @@ async fn publish(api: &Api<'_>, event: Publish) -> Result<()> {
     api.tell(&receipt, sentence)?;
     // With no server, nobody else would do the work.
     if api.is_own && !receipt.duplicate {
-        tasks::follow(api, receipt.task_id, |_| Ok(())).await?;
+        tasks::follow(api, receipt.task_id, tasks::until_paused).await?;
     }
     Ok(())
 }

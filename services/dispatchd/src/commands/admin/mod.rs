@@ -1,5 +1,6 @@
 //! The commands that are clients of the admin API.
 
+mod approvals;
 mod audit;
 mod events;
 mod people;
@@ -16,7 +17,7 @@ use tonic::{Response, Status};
 
 use self::table::Row;
 use crate::{
-    cli::admin::{Admin, Events, Groups, Orgs, Secrets, Tasks, Tokens, Users},
+    cli::admin::{Admin, Approvals, Events, Groups, Orgs, Secrets, Tasks, Tokens, Users},
     output,
     server::Server,
     settings::Settings,
@@ -34,6 +35,10 @@ pub(super) async fn run(settings: &Settings, command: Admin) -> Result<bool> {
         Admin::Tasks(noun) => {
             let verb = noun.verb(Tasks::List)?;
             return Api::with(settings, async |api| tasks::run(api, verb).await).await;
+        }
+        Admin::Approvals(noun) => {
+            Api::with(settings, async |api| approvals::run(api, noun.verb(Approvals::List)?).await)
+                .await?
         }
         Admin::Tokens(noun) => {
             Api::with(settings, async |api| tokens::run(api, noun.verb(Tokens::List)?).await)

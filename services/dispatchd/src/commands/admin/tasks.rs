@@ -1,5 +1,7 @@
 //! `tasks` and `usage`.
 
+use std::ops::ControlFlow;
+
 use dispatchd_control::{
     error_of, to_json,
     v1::{self, list_usage_request, task::State, task_update::Kind},
@@ -30,6 +32,16 @@ pub(super) async fn run(api: &Api<'_>, verb: Tasks) -> Result<bool> {
             let task = got(tasks.cancel_task(v1::CancelTaskRequest { organization, id }).await)?;
             api.tell(&task, format_args!("The task {} is canceled.", task.id))?;
         }
+        Tasks::Extend { id, usd, tokens } => {
+            let task = got(tasks
+                .extend_task(v1::ExtendTaskRequest { organization, id, usd, tokens })
+                .await)?;
+            api.tell(
+                &task,
+                format_args!("The budget is raised, and the task {} goes on.", task.id),
+            )?;
+            see_through(api, task.id).await?;
+        }
     }
     Ok(true)
 }
@@ -38,6 +50,7 @@ async fn list(api: &Api<'_>, filter: &TaskFilter) -> Result<()> {
     let state = match filter.state {
         None => State::Unspecified,
         Some(cli::State::Working) => State::Working,
+        Some(cli::State::InputRequired) => State::InputRequired,
         Some(cli::State::Completed) => State::Completed,
         Some(cli::State::Failed) => State::Failed,
         Some(cli::State::Canceled) => State::Canceled,
@@ -68,41 +81,74 @@ async fn watch(api: &Api<'_>, id: String) -> Result<bool> {
             output::result(to_json(update)?)?;
         }
         match &update.kind {
-            Some(Kind::Task(task)) if is_alone && task.state() == State::Working => Err(Code::Unreachable
+            Some(Kind::Task(task)) if is_alone && task.end_time.is_none() => Err(Code::Unreachable
                 .because("No server is running, so the task is not moving. It goes on with `dispatchd serve`.")),
-            _ => Ok(()),
+            _ => Ok(ControlFlow::Continue(())),
         }
     });
     let task = task.await?;
+    conclude(api, &task).map(|()| task.state() == State::Completed)
+}
+
+/// With no server, this command does the work that it has set going, and so shows what comes of it.
+pub(super) async fn see_through(api: &Api<'_>, id: String) -> Result<()> {
+    if !api.is_own {
+        return Ok(());
+    }
+    match follow(api, id, until_paused).await {
+        // An approver need not be allowed to read the task.
+        Err(error) if error.code == Code::TaskNotFound => Ok(()),
+        followed => conclude(api, &followed?),
+    }
+}
+
+pub(super) fn until_paused(update: &v1::TaskUpdate) -> Result<ControlFlow<()>> {
+    let is_paused = matches!(&update.kind, Some(Kind::Task(task)) if !task.pauses.is_empty());
+    Ok(if is_paused { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+}
+
+fn conclude(api: &Api<'_>, task: &v1::Task) -> Result<()> {
     match (task.state(), &task.failure) {
-        _ if api.settings.json => {}
+        _ if api.settings.json || task.end_time.is_none() => {}
         (State::Completed, _) => output::result(&task.answer)?,
         (_, Some(failure)) => output::progress(format_args!("error: {}", failure.message)),
         (_, None) => output::progress("error: The task was canceled."),
     }
-    Ok(task.state() == State::Completed)
+    Ok(())
 }
 
-/// Shows a task's progress until it ends. `each` sees every update.
+/// Shows a task's progress until it ends. `each` sees every update, and may stop at one that holds the task.
 pub(super) async fn follow(
     api: &Api<'_>,
     id: String,
-    each: impl Fn(&v1::TaskUpdate) -> Result<()>,
+    each: impl Fn(&v1::TaskUpdate) -> Result<ControlFlow<()>>,
 ) -> Result<v1::Task> {
     let watch = v1::WatchTaskRequest { organization: api.org(), id };
-    let mut updates = got(api.grpc.tasks().watch_task(watch).await)?;
+    let (mut updates, mut shown) = (got(api.grpc.tasks().watch_task(watch).await)?, Vec::new());
     while let Some(update) = updates.message().await.map_err(error_of)? {
-        each(&update)?;
-        match update.kind {
-            Some(Kind::Task(task)) if task.end_time.is_some() => return Ok(task),
+        match &update.kind {
+            Some(Kind::Task(task)) => {
+                let new = task.pauses.iter().filter(|pause| !shown.contains(*pause));
+                new.for_each(|pause| output::progress(format_args!("Waiting: {}", pause.text)));
+                shown.clone_from(&task.pauses);
+            }
             Some(Kind::Activity(activity)) => {
                 output::activity(activity.depth.unsigned_abs().into(), &activity.text)
             }
             Some(Kind::Delay(delay)) => output::activity(0, &delay.message),
-            Some(Kind::Task(_) | Kind::Text(_)) | None => {}
+            Some(Kind::Text(_)) | None => {}
+        }
+        if let (flow, Some(Kind::Task(task))) = (each(&update)?, update.kind)
+            && (flow.is_break() || task.end_time.is_some())
+        {
+            return Ok(task);
         }
     }
     Err(Code::Unreachable.because("The stream ended before the task did."))
+}
+
+pub(super) fn state(task: &v1::Task) -> String {
+    task.state().as_str_name().to_lowercase().replace('_', "-")
 }
 
 pub(super) async fn usage(api: &Api<'_>, usage: Usage) -> Result<()> {
@@ -134,9 +180,9 @@ impl Row for v1::Task {
     fn cells(&self) -> Vec<String> {
         vec![
             self.id.clone(),
-            self.app.clone(),
+            self.agent.clone(),
             self.subject.clone(),
-            self.state().as_str_name().to_lowercase(),
+            state(self),
             time(self.create_time),
             took(self.create_time, self.end_time),
             dollars(self.usage.unwrap_or_default().usd),

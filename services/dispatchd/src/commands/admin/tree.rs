@@ -3,7 +3,10 @@
 use dispatchd_control::v1::{self, step::Kind};
 use dispatchd_domain::abridge;
 
-use super::table::{dollars, time, took};
+use super::{
+    table::{dollars, time, took},
+    tasks::state,
+};
 
 const QUOTE_BYTES: usize = 120;
 
@@ -29,10 +32,9 @@ fn write(Node(line, below): &Node, indent: &str, text: &mut String) {
 
 fn task(tree: &v1::TaskTree) -> Node {
     let task = tree.task.clone().unwrap_or_default();
-    let state = task.state().as_str_name().to_lowercase();
     let line = [
-        task.app.clone(),
-        state,
+        task.agent.clone(),
+        state(&task),
         took(task.create_time, task.end_time),
         spent(task.usage),
         format!("({})", task.id),
@@ -44,6 +46,9 @@ fn task(tree: &v1::TaskTree) -> Node {
     let below = [leaf("asked", &task.prompt)]
         .into_iter()
         .chain(tree.steps.iter().filter_map(step))
+        .chain(task.pauses.iter().map(|pause| {
+            Node(format!("waits: {}", abridge(&pause.text, 4 * QUOTE_BYTES)), Vec::new())
+        }))
         .chain(end);
     Node(joined(line), below.collect())
 }

@@ -157,8 +157,11 @@ async fn model(models: &Models, model: &Model) -> Result<String> {
         instructions: "Answer in one word.".to_owned(),
         tools: Vec::new(),
         history: vec![Exchange::Asked(Arc::new(request))],
+        profile: None,
+        output_limit: None,
     };
-    models.ask(model, &prompt, &mut ()).await.map(|_| format!("{remote} answers"))
+    let asked = models.ask(model, &prompt, &mut ()).await;
+    asked.map(|_| format!("{remote} answers")).map_err(|miss| miss.error)
 }
 
 /// Finds the program or the server. The action itself is not run.

@@ -1,5 +1,7 @@
 //! A client of a server's HTTP interface.
 
+mod follow;
+
 use dispatchd_a2a::wire;
 use dispatchd_domain::{Code, Error, Result, abridge};
 use dispatchd_gateway::ACT_IN;
@@ -8,12 +10,13 @@ use dispatchd_net::{HeaderMap, HeaderName, HeaderValue, Http, Method, Request, R
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
+pub(crate) use self::follow::{Follower, Heard, Wait, waits};
 use crate::{
     server::{Place, Server},
     settings::{Settings, base_url},
 };
 
-pub(crate) const MAX_REPLY_BYTES: usize = 1 << 30;
+const MAX_REPLY_BYTES: usize = 1 << 30;
 
 pub(crate) struct Client {
     http: Http,
@@ -59,21 +62,12 @@ impl Client {
         Ok(Self { http, base, headers })
     }
 
-    /// A GET, or with a body a POST, below `/apps/<app>`.
-    pub(crate) async fn send(
-        &self,
-        app: &str,
-        path: &[&str],
-        body: Option<Vec<u8>>,
-    ) -> Result<Response> {
+    /// A GET, or with a body a POST.
+    async fn send(&self, path: &[&str], body: Option<Vec<u8>>) -> Result<Response> {
         let invalid =
             || Code::InvalidInput.because(format!("{} is not a server's address.", self.base));
         let mut url = Url::parse(&self.base).map_err(|_| invalid())?;
-        url.path_segments_mut()
-            .map_err(|()| invalid())?
-            .pop_if_empty()
-            .extend(["apps", app])
-            .extend(path);
+        url.path_segments_mut().map_err(|()| invalid())?.pop_if_empty().extend(path);
         let method = if body.is_some() { Method::POST } else { Method::GET };
         let request =
             Request { method, url, headers: self.headers.clone(), body: body.map(Into::into) };
@@ -81,13 +75,13 @@ impl Client {
     }
 
     /// A route that gives bare JSON.
-    pub(crate) async fn json(
-        &self,
-        app: &str,
-        path: &[&str],
-        body: Option<&Value>,
-    ) -> Result<Value> {
-        let response = self.send(app, path, body.map(|body| body.to_string().into())).await?;
+    pub(crate) async fn json(&self, path: &[&str], body: Option<&Value>) -> Result<Value> {
+        self.answer(path, body).await.map(|(_, value)| value)
+    }
+
+    /// As [`Self::json`], with the status of a success.
+    pub(crate) async fn answer(&self, path: &[&str], body: Option<&Value>) -> Result<(u16, Value)> {
+        let response = self.send(path, body.map(|body| body.to_string().into())).await?;
         let status = response.status();
         let bytes = response.bytes(MAX_REPLY_BYTES).await?;
         let strange = || {
@@ -99,19 +93,14 @@ impl Client {
         };
         let value: Value = serde_json::from_slice(&bytes).map_err(|_| strange())?;
         if status.is_success() {
-            Ok(value)
+            Ok((status.as_u16(), value))
         } else {
             Err(Error::deserialize(&value["error"]).unwrap_or_else(|_| strange()))
         }
     }
 
-    pub(crate) async fn a2a(
-        &self,
-        app: &str,
-        method: &str,
-        params: &impl Serialize,
-    ) -> Result<Response> {
-        self.send(app, &["a2a"], Some(dispatchd_a2a::request("1", method, params))).await
+    async fn a2a(&self, app: &str, method: &str, params: &impl Serialize) -> Result<Response> {
+        self.send(&["apps", app, "a2a"], Some(dispatchd_a2a::request("1", method, params))).await
     }
 
     pub(crate) async fn a2a_result<T: DeserializeOwned>(

@@ -1,0 +1,105 @@
+//! Paying for a model call before it is made.
+
+use std::{sync::Arc, time::Duration};
+
+use dispatchd_domain::{Budget, Code, Need, Pause, Request, Result, Span, Timestamp, Unit};
+use dispatchd_models::{Gauge, Prompt};
+use dispatchd_store::{Charge, Estimate, Reserved};
+use jiff::{civil::Date, tz::TimeZone};
+
+use super::Sitting;
+use crate::outage::outlasting;
+
+/// OpenAI refuses a lower limit.
+const LEAST_OUTPUT_TOKENS: u32 = 16;
+const FIRST_RETRY: Duration = Duration::from_millis(25);
+const SLOWEST_RETRY: Duration = Duration::from_secs(1);
+
+pub(super) enum Funds {
+    Unlimited,
+    OutputTokens(u32),
+    Short(Arc<Pause>),
+}
+
+/// Waits while other calls hold what this one needs: they mostly give back far more than they use.
+pub(super) async fn reserve(
+    sitting: &Sitting,
+    prompt: &Prompt,
+    gauge: Option<Gauge>,
+) -> Result<Funds> {
+    let Sitting { agents, claim, job, attempt, .. } = sitting;
+    let budgets = agents.revision().workspace.budgets.clone();
+    let Some(gauge) = gauge.filter(|_| !budgets.is_empty()) else { return Ok(Funds::Unlimited) };
+    let (tokens, mut pause) = (prompt.tokens() as f64, FIRST_RETRY);
+    loop {
+        let today = TimeZone::UTC.to_datetime(jiff::Timestamp::now()).date();
+        let charge = |budget: &Budget| {
+            let (per_prompt_token, per_output_token) = match budget.unit {
+                Unit::Usd => (gauge.usd_per_prompt_token, gauge.usd_per_output_token),
+                Unit::Tokens => (1.0, 1.0),
+            };
+            Charge {
+                budget: *budget,
+                ledger: ledger(budget, &job.request, today),
+                prompt: tokens * per_prompt_token,
+                per_output_token,
+            }
+        };
+        let output = LEAST_OUTPUT_TOKENS.min(gauge.output_tokens)..=gauge.output_tokens;
+        let estimate =
+            Estimate { attempt: *attempt, output, charges: budgets.iter().map(charge).collect() };
+        match outlasting(|| agents.store.budget_reserve(claim, estimate.clone())).await? {
+            Some(Reserved::OutputTokens(limit)) => return Ok(Funds::OutputTokens(limit)),
+            Some(Reserved::Short(shortfall)) => {
+                let end = renewal(shortfall.budget.span, today);
+                return Ok(Funds::Short(Arc::new(Pause::new(
+                    &job.request,
+                    Need::Budget(shortfall),
+                    end,
+                ))));
+            }
+            Some(Reserved::Contended) => tokio::time::sleep(pause).await,
+            // This is never stored, since the step that would store it is fenced too.
+            None => return Err(Code::Internal.because("The conversation has another owner now.")),
+        }
+        pause = SLOWEST_RETRY.min(pause * 2);
+    }
+}
+
+fn ledger(budget: &Budget, request: &Request, today: Date) -> String {
+    let whose = match budget.span {
+        Span::Task => request.root.to_string(),
+        Span::UserDay => format!("{today} {}", request.principal.subject),
+        Span::AppDay => format!("{today} {}", request.app),
+        Span::Month => format!("{}-{:02}", today.year(), today.month()),
+    };
+    format!("{} {} {whose}", budget.span.key(), budget.unit.as_str())
+}
+
+/// When a budget starts afresh.
+fn renewal(span: Span, today: Date) -> Option<Timestamp> {
+    let last_day = match span {
+        Span::Task => return None,
+        Span::UserDay | Span::AppDay => today,
+        Span::Month => today.last_of_month(),
+    };
+    let midnight = last_day.tomorrow().and_then(|day| TimeZone::UTC.to_timestamp(day.into()));
+    midnight.ok().map(|at| Timestamp(at.as_millisecond()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn budgets_start_afresh_at_midnight_utc() {
+        let at = |span, today: &str| {
+            renewal(span, today.parse().unwrap())
+                .map(|at| jiff::Timestamp::from_millisecond(at.0).unwrap().to_string())
+        };
+        assert_eq!(at(Span::UserDay, "2028-02-28").unwrap(), "2028-02-29T00:00:00Z");
+        assert_eq!(at(Span::Month, "2027-01-31").unwrap(), "2027-02-01T00:00:00Z");
+        assert_eq!(at(Span::Month, "2026-12-01").unwrap(), "2027-01-01T00:00:00Z");
+        assert_eq!(at(Span::Task, "2026-12-01"), None);
+    }
+}

@@ -1,0 +1,82 @@
+//! An app's actions as tools.
+
+use std::sync::Arc;
+
+use dispatchd_actions::{Admitted, Call, Databases, Locked};
+use dispatchd_domain::{CallResult, Code, Need, Pause, Performer, Result, Timestamp};
+use dispatchd_models::Tool;
+use dispatchd_turn::Plan;
+use dispatchd_workspace::{Action, Template};
+use serde_json::{Value, json};
+
+use super::{Due, Errand, no_such_tool};
+use crate::{Agents, outage::outlasting};
+
+pub(super) fn tool(action: &Arc<Action>) -> Tool {
+    // A model that is not told asks for leave itself, and the person is asked twice.
+    let gate = if action.gate.is_some() {
+        " Where it needs a person's approval, calling it asks for that."
+    } else {
+        ""
+    };
+    Tool {
+        name: action.name.clone(),
+        description: action.description.clone() + gate,
+        schema: action.input.json().clone(),
+    }
+}
+
+pub(super) fn plan(errand: Errand<'_>, name: &str, input: &Value) -> Result<Plan> {
+    Ok(match admit(errand, name, input)? {
+        Admitted::Ready(call) => Plan::Run { repeatable: call.action().is_repeatable() },
+        Admitted::Locked(Locked { approval, expires, .. }) => {
+            let end = Timestamp::now().plus(expires);
+            Plan::Pause(Arc::new(Pause::new(errand.request, Need::Approval(approval), Some(end))))
+        }
+    })
+}
+
+pub(super) async fn run(
+    agents: &Agents,
+    errand: Errand<'_>,
+    databases: &Databases,
+    due: &Due,
+) -> CallResult {
+    let (name, input) = due.call.target();
+    if due.approved.is_some() && !errand.app.actions.contains_key(name) {
+        return Err(Code::NotApproved.because(format!(
+            "The action {name} was removed while its approval waited, so it did not run."
+        )));
+    }
+    let call = admit(errand, name, input)?.unlock(due.approved.as_deref())?;
+    if !due.marked && !call.action().is_repeatable() {
+        let cause = "The action was changed while this call was under way, so its outcome is unknown. Check before repeating it.";
+        return Err(Code::OutcomeUnknown.because(cause));
+    }
+    let trail = errand.request.trail();
+    let secrets = outlasting(|| call.release(&agents.vault, errand.workspace, &trail)).await?;
+    let output = call.run(&due.id.to_string(), secrets, &agents.http, databases).await?;
+    Ok(if is_direct(errand) || output == "" {
+        output.to_string()
+    } else {
+        Template::text_of(&output).into_owned()
+    })
+}
+
+fn admit(errand: Errand<'_>, name: &str, input: &Value) -> Result<Admitted> {
+    let is_within_reach =
+        |action: &&Arc<Action>| is_direct(errand) || (action.agent_tool && errand.may_use(name));
+    let action = errand
+        .app
+        .actions
+        .get(name)
+        .filter(is_within_reach)
+        .ok_or_else(|| no_such_tool(errand, name))?;
+    // `call-tool` may leave out an input that has no fields.
+    let input = if input.is_null() { json!({}) } else { input.clone() };
+    Call::admit(errand.workspace, errand.app, action, errand.member, input)
+}
+
+fn is_direct(errand: Errand<'_>) -> bool {
+    matches!(errand.request.performer, Performer::Action(_))
+}

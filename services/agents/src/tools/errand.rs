@@ -1,0 +1,75 @@
+//! Who is working on a request, and what they may use for it.
+
+use std::sync::Arc;
+
+use dispatchd_domain::{BuiltIn, Code, Request, Result};
+use dispatchd_identity::Member;
+use dispatchd_workspace::{Action, App, Profile, Workspace};
+
+/// These only reach tools and results that an agent has anyway, so a profile need not list them.
+const UNLISTED: [BuiltIn; 3] = [BuiltIn::ToolSearch, BuiltIn::CallTool, BuiltIn::ReadMore];
+
+/// A request, with whom it is for and the workspace that it is served from.
+#[derive(Clone, Copy)]
+pub(crate) struct Errand<'a> {
+    pub(crate) workspace: &'a Workspace,
+    pub(crate) app: &'a Arc<App>,
+    pub(crate) request: &'a Request,
+    pub(crate) member: &'a Member,
+}
+
+impl<'a> Errand<'a> {
+    /// Fails if the app is gone, or a profile that limits this agent.
+    pub(crate) fn new(
+        workspace: &'a Workspace,
+        request: &'a Request,
+        member: &'a Member,
+    ) -> Result<Self> {
+        let app = workspace.app(request.app.as_str())?;
+        match request.performer.profiles().find(|slug| !app.profiles.contains_key(*slug)) {
+            Some(gone) => Err(Code::NotFound
+                .because(format!("The app {} no longer has the sub-agent {gone}.", app.name))),
+            None => Ok(Self { workspace, app, request, member }),
+        }
+    }
+
+    /// A sub-agent's own profile.
+    pub(crate) fn profile(self) -> Option<&'a Profile> {
+        self.app.profiles.get(self.request.performer.profile()?)
+    }
+
+    /// A key of [`Workspace::models`].
+    pub(crate) fn model(self) -> &'a str {
+        self.profiles()
+            .filter_map(|profile| profile.model.as_deref())
+            .last()
+            .unwrap_or(&self.app.model)
+    }
+
+    /// Each profile above a sub-agent limits it too, so it never has more than the one that spawned it.
+    pub(crate) fn may_use(self, tool: &str) -> bool {
+        let is_listed = || {
+            self.profiles()
+                .filter_map(|profile| profile.tools.as_ref())
+                .all(|tools| tools.contains(tool))
+        };
+        match BuiltIn::named(tool) {
+            Some(built_in) => {
+                !self.app.tools_off.contains(&built_in)
+                    && (UNLISTED.contains(&built_in) || is_listed())
+            }
+            None => is_listed(),
+        }
+    }
+
+    /// Those that its model can call.
+    pub(crate) fn actions(self) -> impl Iterator<Item = &'a Arc<Action>> {
+        self.app.actions.values().filter(move |action| {
+            action.agent_tool && self.member.may(&action.allow) && self.may_use(&action.name)
+        })
+    }
+
+    fn profiles(self) -> impl Iterator<Item = &'a Profile> {
+        self.request.performer.profiles().filter_map(|slug| self.app.profiles.get(slug))
+    }
+}

@@ -1,0 +1,136 @@
+//! Every kind of wait for a person: what is needed, and how the wait ends.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{AppName, Part, PauseId, Request, Shortfall, TaskId, Timestamp, abridge};
+
+/// How much of an input a line for people quotes. The data beside the line has all of it.
+const QUOTE_BYTES: usize = 2000;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pause {
+    pub id: PauseId,
+    /// The task that waits, at any depth.
+    pub task: TaskId,
+    pub app: AppName,
+    /// See [`Request::agent`].
+    pub agent: String,
+    pub need: Need,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Need {
+    Approval(Approval),
+    Question(Question),
+    Budget(Shortfall),
+}
+
+/// One call of one action, exactly as it will run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Approval {
+    pub action: String,
+    /// With its defaults filled in.
+    pub input: Value,
+    /// A digest of the action's definition.
+    pub definition: String,
+    pub repeatable: bool,
+    /// The emails and `group:NAME` entries that may decide. Without them, the requester does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<BTreeSet<String>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Question {
+    pub text: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub options: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Resolution {
+    Approved(Verdict),
+    Denied(Verdict),
+    Answered(Vec<Part>),
+    Extended,
+    Expired,
+    /// Its task was ended from outside.
+    Voided,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Verdict {
+    pub by: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub note: String,
+}
+
+impl Pause {
+    pub fn new(request: &Request, need: Need, expires_at: Option<Timestamp>) -> Self {
+        Self {
+            id: PauseId::generate(),
+            task: request.task.clone(),
+            app: request.app.clone(),
+            agent: request.agent(),
+            need,
+            expires_at,
+        }
+    }
+
+    /// What is waited for, for people.
+    pub fn line(&self) -> String {
+        match &self.need {
+            Need::Approval(Approval { action, input, by, .. }) => {
+                let by = by.iter().flatten().map(String::as_str).collect::<Vec<_>>().join(" or ");
+                let from = if by.is_empty() { by } else { format!(" from {by}") };
+                let input = abridge(&input.to_string(), QUOTE_BYTES);
+                format!("{}/{action} needs approval{from} ({}): {input}", self.app, self.id)
+            }
+            Need::Question(Question { text, options }) if options.is_empty() => text.clone(),
+            Need::Question(Question { text, options }) => {
+                format!("{text} ({})", options.join(" / "))
+            }
+            Need::Budget(shortfall) => shortfall.to_string(),
+        }
+    }
+}
+
+impl Need {
+    pub const APPROVAL: &str = "approval";
+    pub const QUESTION: &str = "question";
+    pub const BUDGET: &str = "budget";
+
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Approval(_) => Self::APPROVAL,
+            Self::Question(_) => Self::QUESTION,
+            Self::Budget(_) => Self::BUDGET,
+        }
+    }
+}
+
+impl Resolution {
+    pub fn as_str(&self) -> &'static str {
+        match self {
+            Self::Approved(_) => "approved",
+            Self::Denied(_) => "denied",
+            Self::Answered(_) => "answered",
+            Self::Extended => "extended",
+            Self::Expired => "expired",
+            Self::Voided => "canceled",
+        }
+    }
+
+    pub fn verdict(&self) -> Option<&Verdict> {
+        match self {
+            Self::Approved(verdict) | Self::Denied(verdict) => Some(verdict),
+            Self::Answered(_) | Self::Extended | Self::Expired | Self::Voided => None,
+        }
+    }
+}

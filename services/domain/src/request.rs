@@ -1,0 +1,162 @@
+use serde::{Deserialize, Serialize};
+
+use crate::{AppName, CallId, ContextId, MessageId, Part, Principal, TaskId, Trail};
+
+/// A message to an app, with all that is needed to answer it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Request {
+    pub task: TaskId,
+    /// The task at the top of the delegation tree.
+    pub root: TaskId,
+    pub app: AppName,
+    pub context: ContextId,
+    pub message: MessageId,
+    pub principal: Principal,
+    pub parts: Vec<Part>,
+    /// The apps that passed this on, the first one first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub callers: Vec<AppName>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<Parent>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub performer: Performer,
+    /// How many spawns lie between the root and this, in any app.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub spawns: u32,
+    /// The task that its sender addressed it to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub continues: Option<TaskId>,
+}
+
+/// The task that delegated, and the call by which it did.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Parent {
+    pub task: TaskId,
+    pub call: CallId,
+}
+
+/// Who in the app answers a request.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Performer {
+    #[default]
+    App,
+    /// The profile, if any, of each sub-agent from the app down to this one.
+    SubAgent(Vec<Option<String>>),
+    /// This action, with the request's data as its input, and no model.
+    Action(String),
+}
+
+impl Request {
+    /// A request from outside: the root of a new tree.
+    pub fn new(
+        app: AppName,
+        principal: Principal,
+        message: MessageId,
+        context: ContextId,
+        parts: Vec<Part>,
+    ) -> Self {
+        let task = TaskId::generate();
+        Self {
+            root: task.clone(),
+            task,
+            app,
+            context,
+            message,
+            principal,
+            parts,
+            callers: Vec::new(),
+            parent: None,
+            performer: Performer::App,
+            spawns: 0,
+            continues: None,
+        }
+    }
+
+    /// The request that `call` makes of `app`, on behalf of the same person.
+    pub fn delegate(&self, call: CallId, app: AppName, context: ContextId, text: String) -> Self {
+        let callers = self.callers.iter().chain([&self.app]).cloned().collect();
+        Self { app, callers, ..self.child(call, context, text) }
+    }
+
+    /// The request that `call` makes of a sub-agent in the same app.
+    pub fn assign(&self, call: CallId, to: Performer, context: ContextId, text: String) -> Self {
+        Self { performer: to, spawns: self.spawns + 1, ..self.child(call, context, text) }
+    }
+
+    /// Images go along, since a model cannot put them in its own message.
+    fn child(&self, call: CallId, context: ContextId, text: String) -> Self {
+        let images = self.parts.iter().filter(|part| matches!(part, Part::Image { .. }));
+        Self {
+            task: TaskId::generate(),
+            root: self.root.clone(),
+            app: self.app.clone(),
+            context,
+            message: (&call).into(),
+            principal: self.principal.clone(),
+            parts: [Part::Text(text)].into_iter().chain(images.cloned()).collect(),
+            callers: self.callers.clone(),
+            parent: Some(Parent { task: self.task.clone(), call }),
+            performer: Performer::App,
+            spawns: self.spawns,
+            continues: None,
+        }
+    }
+
+    /// Who answers, for people: `billing`, `billing/refunder` or `billing/sub-agent`.
+    pub fn agent(&self) -> String {
+        match &self.performer {
+            Performer::App | Performer::Action(_) => self.app.to_string(),
+            Performer::SubAgent(_) => {
+                format!("{}/{}", self.app, self.performer.profile().unwrap_or("sub-agent"))
+            }
+        }
+    }
+
+    /// How many tasks lie above it.
+    pub fn depth(&self) -> usize {
+        self.callers.len() + self.spawns as usize
+    }
+
+    pub fn trail(&self) -> Trail {
+        let own = Some(&self.app).filter(|_| !matches!(self.performer, Performer::Action(_)));
+        Trail {
+            principal: self.principal.clone(),
+            agents: self.callers.iter().chain(own).cloned().collect(),
+            task: Some(self.root.clone()),
+        }
+    }
+
+    pub fn reply_to(&self) -> Option<&CallId> {
+        self.parent.as_ref().map(|parent| &parent.call)
+    }
+}
+
+impl Performer {
+    /// A sub-agent of this one.
+    #[must_use]
+    pub fn spawn(&self, profile: Option<String>) -> Self {
+        Self::SubAgent(self.lineage().iter().cloned().chain([profile]).collect())
+    }
+
+    /// Its own profile.
+    pub fn profile(&self) -> Option<&str> {
+        self.lineage().last()?.as_deref()
+    }
+
+    /// Every profile that binds it, its own last.
+    pub fn profiles(&self) -> impl Iterator<Item = &str> {
+        self.lineage().iter().filter_map(Option::as_deref)
+    }
+
+    fn lineage(&self) -> &[Option<String>] {
+        match self {
+            Self::SubAgent(lineage) => lineage,
+            Self::App | Self::Action(_) => &[],
+        }
+    }
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,254 @@
+//! Waits for a person. A step opens one, and exactly one write closes it.
+//!
+//! A root task is `input-required` for as long as its tree has an open one. That is read from
+//! here, and stored nowhere else.
+
+use std::sync::Arc;
+
+use dispatchd_domain::{
+    Audit, ConversationId, Need, Notice, Part, Pause, PauseId, Request, Resolution, Result, TaskId,
+    Timestamp,
+};
+use sqlx::{Any, AssertSqlSafe, Executor, Row, any::AnyRow};
+
+use crate::{
+    Aftermath, Cause, Claim, Store,
+    engine::Tx,
+    json::{Columns, encode},
+    sql::Sql,
+    task,
+    writer::Write,
+};
+
+pub(crate) const SELECT: &str = "SELECT id, org, subject, conversation_id, root_id, tree_id, pause, resolution, resolved_at FROM pause";
+
+/// Holds for the open pauses that the row of `task` waits on: those of its own tree, and those of
+/// the turn that it is queued behind.
+pub(crate) const HOLDS_UP_TASK: &str = "pause.resolution IS NULL AND task.parent_id IS NULL
+    AND pause.root_id IN (task.id, (SELECT serving FROM conversation WHERE conversation.id = task.conversation_id))";
+
+#[derive(Clone, Debug)]
+pub struct PauseRecord {
+    pub pause: Arc<Pause>,
+    pub org: String,
+    /// Who asked for the task.
+    pub requester: String,
+    pub root: TaskId,
+    /// The conversation at the top of the tree.
+    pub tree: ConversationId,
+    pub(crate) conversation: ConversationId,
+    pub resolution: Option<Resolution>,
+    pub resolved_at: Option<Timestamp>,
+}
+
+impl PauseRecord {
+    /// How it has ended. It expires on time, whether or not a sweeper has got to it.
+    pub fn ending(&self) -> Option<&Resolution> {
+        let is_overdue = self.pause.expires_at.is_some_and(|end| end <= Timestamp::now());
+        self.resolution.as_ref().or(is_overdue.then_some(&Resolution::Expired))
+    }
+}
+
+impl Store {
+    /// Closes a pause and wakes its conversation. Gives `None`, and writes nothing, if it was closed already.
+    pub async fn pause_resolve(
+        &self,
+        record: PauseRecord,
+        resolution: Resolution,
+        audit: Option<Audit>,
+    ) -> Result<Option<Aftermath>> {
+        self.writer.write(Resolve { record, resolution, audit }).await
+    }
+
+    /// Open pauses whose time is up, in one tree or in all.
+    pub async fn pauses_overdue(
+        &self,
+        tree: Option<&ConversationId>,
+        limit: u32,
+    ) -> Result<Vec<PauseRecord>> {
+        let sql = Sql::new(format!("{SELECT} WHERE resolution IS NULL AND expires_at <= $1"))
+            .bind(Timestamp::now().0)
+            .and("tree_id =", tree.map(ConversationId::as_str));
+        self.rows(sql.then(&format!("ORDER BY expires_at LIMIT {limit}")), record).await
+    }
+}
+
+struct Resolve {
+    record: PauseRecord,
+    resolution: Resolution,
+    audit: Option<Audit>,
+}
+
+impl Write for Resolve {
+    const NAME: &'static str = "resolve";
+    type Output = Option<Aftermath>;
+
+    async fn run(&self, tx: &mut Tx<'_>) -> sqlx::Result<Self::Output> {
+        tx.lock(&self.record.tree).await?;
+        let mut aftermath = Aftermath::default();
+        if !tx.pause_close(&self.record, &self.resolution, &mut aftermath).await? {
+            return Ok(None);
+        }
+        tx.audit(self.audit.as_slice()).await?;
+        Ok(Some(aftermath))
+    }
+}
+
+/// Each of these needs the tree to be locked.
+impl Tx<'_> {
+    /// A canceled task waits for nobody. Its cancel notice closes the call.
+    pub(crate) async fn pause_open(
+        &mut self,
+        claim: &Claim,
+        pause: &Pause,
+        aftermath: &mut Aftermath,
+    ) -> sqlx::Result<()> {
+        let opened = sqlx::query(
+            "INSERT INTO pause (id, kind, pause, expires_at, tree_id, org, subject, conversation_id, task_id, root_id)
+             SELECT $1, $2, $3, $4, $5, org, subject, conversation_id, id, root_id FROM task WHERE id = $6 AND state = 'working'",
+        )
+        .bind(pause.id.as_str())
+        .bind(pause.need.kind())
+        .bind(encode(pause)?)
+        .bind(pause.expires_at.map(|end| end.0))
+        .bind(claim.root().as_str())
+        .bind(pause.task.as_str())
+        .execute(&mut *self.sql)
+        .await?;
+        if opened.rows_affected() == 0 {
+            return Ok(());
+        }
+        let record = by_id(&mut *self.sql, &pause.id).await?;
+        self.status_changed(&record.root, aftermath).await?;
+        match &pause.need {
+            Need::Approval(approval) => self.approval_address(&record, approval).await,
+            // An extension that came while this pause was on its way is meant for it too.
+            Need::Budget(shortfall) if self.is_extended(&record.org, shortfall).await? => {
+                self.pause_close(&record, &Resolution::Extended, aftermath).await.map(drop)
+            }
+            Need::Budget(_) | Need::Question(_) => Ok(()),
+        }
+    }
+
+    /// Gives whether it was open.
+    pub(crate) async fn pause_close(
+        &mut self,
+        record: &PauseRecord,
+        resolution: &Resolution,
+        aftermath: &mut Aftermath,
+    ) -> sqlx::Result<bool> {
+        let PauseRecord { pause, conversation, root, .. } = record;
+        let closed = sqlx::query("UPDATE pause SET resolution = $2, resolved_at = $3 WHERE id = $1 AND resolution IS NULL")
+            .bind(pause.id.as_str())
+            .bind(encode(resolution)?)
+            .bind(Timestamp::now().0)
+            .execute(&mut *self.sql)
+            .await?;
+        if closed.rows_affected() == 0 {
+            return Ok(false);
+        }
+        let waiting =
+            task::by_id(&mut *self.sql, &pause.task).await?.ok_or(sqlx::Error::RowNotFound)?;
+        let notice = Notice::Resumed { pause: pause.id.clone(), resolution: resolution.clone() };
+        aftermath.wakes.push(
+            self.inbox_append(conversation, &notice, Cause::Resumed(waiting.task.request)).await?,
+        );
+        self.status_changed(root, aftermath).await.map(|()| true)
+    }
+
+    /// For a task that has been ended from outside.
+    pub(crate) async fn pauses_void(
+        &mut self,
+        request: &Request,
+        aftermath: &mut Aftermath,
+    ) -> sqlx::Result<()> {
+        let voided = sqlx::query(
+            "UPDATE pause SET resolution = $3, resolved_at = $4 WHERE root_id = $1 AND resolution IS NULL AND task_id = $2",
+        )
+        .bind(request.root.as_str())
+        .bind(request.task.as_str())
+        .bind(encode(&Resolution::Voided)?)
+        .bind(Timestamp::now().0)
+        .execute(&mut *self.sql)
+        .await?;
+        if voided.rows_affected() > 0 {
+            self.status_changed(&request.root, aftermath).await?;
+        }
+        Ok(())
+    }
+
+    /// Gives `answer` to the oldest open question of a root in this conversation, or of `root` and
+    /// the turn that it is queued behind. Gives the root whose question it was.
+    pub(crate) async fn question_answer(
+        &mut self,
+        conversation: &ConversationId,
+        root: Option<&TaskId>,
+        answer: &[Part],
+        aftermath: &mut Aftermath,
+    ) -> sqlx::Result<Option<TaskId>> {
+        let question = sqlx::query(AssertSqlSafe(format!(
+            "{SELECT} WHERE tree_id = (SELECT root_id FROM conversation WHERE id = $1) AND resolution IS NULL AND kind = $2
+               AND EXISTS (SELECT 1 FROM task WHERE task.id = COALESCE($3, pause.root_id) AND task.conversation_id = $1 AND {HOLDS_UP_TASK})
+             ORDER BY id LIMIT 1"
+        )))
+        .bind(conversation.as_str())
+        .bind(Need::QUESTION)
+        .bind(root.map(TaskId::as_str))
+        .try_map(record)
+        .fetch_optional(&mut *self.sql)
+        .await?;
+        let Some(question) = question else { return Ok(None) };
+        let closed =
+            self.pause_close(&question, &Resolution::Answered(answer.to_vec()), aftermath).await?;
+        Ok(closed.then_some(question.root))
+    }
+
+    async fn status_changed(
+        &mut self,
+        root: &TaskId,
+        aftermath: &mut Aftermath,
+    ) -> sqlx::Result<()> {
+        if !aftermath.paused.contains(root) {
+            aftermath.paused.push(root.clone());
+            let touch =
+                sqlx::query("UPDATE task SET updated_at = $2 WHERE id = $1 AND state = 'working'");
+            touch.bind(root.as_str()).bind(Timestamp::now().0).execute(&mut *self.sql).await?;
+        }
+        Ok(())
+    }
+}
+
+/// What a task waits for, the oldest first.
+pub(crate) async fn holding_up(
+    sql: impl Executor<'_, Database = Any>,
+    task: &TaskId,
+) -> sqlx::Result<Vec<Arc<Pause>>> {
+    sqlx::query(AssertSqlSafe(format!(
+        "SELECT pause.pause FROM task CROSS JOIN pause WHERE task.id = $1 AND {HOLDS_UP_TASK} ORDER BY pause.id"
+    )))
+    .bind(task.as_str())
+    .try_map(|row: AnyRow| row.json("pause"))
+    .fetch_all(sql)
+    .await
+}
+
+async fn by_id(sql: impl Executor<'_, Database = Any>, id: &PauseId) -> sqlx::Result<PauseRecord> {
+    sqlx::query(AssertSqlSafe(format!("{SELECT} WHERE id = $1")))
+        .bind(id.as_str())
+        .try_map(record)
+        .fetch_one(sql)
+        .await
+}
+
+pub(crate) fn record(row: AnyRow) -> sqlx::Result<PauseRecord> {
+    Ok(PauseRecord {
+        pause: row.json("pause")?,
+        org: row.try_get("org")?,
+        requester: row.try_get("subject")?,
+        root: row.id("root_id")?,
+        tree: row.id("tree_id")?,
+        conversation: row.id("conversation_id")?,
+        resolution: row.json("resolution")?,
+        resolved_at: row.time("resolved_at")?,
+    })
+}

@@ -1,0 +1,236 @@
+//! What each entry does to the state.
+
+use std::sync::Arc;
+
+use dispatchd_domain::{
+    Agenda, Arrival, CallResult, Code, Entry, Exchange, Job, Need, Outcome, Part, Performer, Reply,
+    Resolution, TaskId, Usage,
+};
+
+use crate::{
+    Turn,
+    state::{Call, Phase},
+};
+
+impl Turn {
+    pub(crate) fn apply(&mut self, entry: &Entry) {
+        self.position += 1;
+        match entry {
+            Entry::Asked(request) => self.agenda.queue.push_back(Arrival::Message(request.clone())),
+            Entry::Replied(reply) => self.open_round(reply),
+            Entry::Unanswered { usage, overflowed } => {
+                self.count_model_call(*usage, *overflowed);
+                self.think();
+            }
+            Entry::Compacted { position, agenda, .. } => {
+                (self.position, self.agenda) = (position + 1, Agenda::clone(agenda));
+                self.think();
+            }
+            Entry::CallStarted { index } => {
+                if let Some(Call::Running { marked, .. }) = self.call_mut(*index) {
+                    *marked = true;
+                }
+            }
+            Entry::CallDelegated { index, request } => {
+                self.set_call(*index, Call::Delegated);
+                self.enlist(request);
+            }
+            Entry::CallAwaits { index, sub_agents } => {
+                self.set_call(*index, Call::Awaiting(sub_agents.clone()))
+            }
+            Entry::CallEnded { index, result } => self.end_call(*index, result),
+            Entry::CallStopped { index, error } => {
+                self.set_call(*index, Call::Ended(Err(error.clone())))
+            }
+            Entry::CallAnswered { index, result, usage } => {
+                if let Some((call, _)) = self.open_call(*index) {
+                    self.close_assignment(&call, result);
+                }
+                self.agenda.working.iter_mut().for_each(|job| job.usage += *usage);
+                self.end_call(*index, result);
+            }
+            Entry::Reported { call, result, usage } => self.take_report(call, result, *usage),
+            Entry::Dismissed(task) => self.dismiss(task),
+            Entry::SetAside => {
+                self.agenda.aside.extend(self.agenda.working.take());
+                self.phase = Phase::Idle;
+            }
+            Entry::Paused { index: Some(index), pause } => {
+                self.set_call(*index, Call::Paused(pause.clone()))
+            }
+            Entry::Paused { index: None, pause } => self.phase = Phase::Paused(pause.id.clone()),
+            Entry::Resumed { index: Some(index), resolution } => {
+                self.resume_call(*index, resolution)
+            }
+            Entry::Resumed { index: None, .. } => {
+                self.take_arrivals();
+                self.think();
+            }
+            Entry::Ended { task, outcome, .. } => self.end(task, outcome),
+        }
+        // What is queued must not join a turn that is ending.
+        self.close_finished_round(!matches!(entry, Entry::CallStopped { .. }));
+        self.begin_next();
+    }
+
+    fn think(&mut self) {
+        self.phase = Phase::Thinking { since: self.position };
+    }
+
+    fn count_model_call(&mut self, usage: Usage, overflowed: bool) {
+        let Some(job) = &mut self.agenda.working else { return };
+        job.usage += usage;
+        job.own_usage += usage;
+        job.model_calls += u32::from(!overflowed);
+        job.overflows = if overflowed { job.overflows + 1 } else { 0 };
+    }
+
+    fn open_round(&mut self, reply: &Arc<Reply>) {
+        self.count_model_call(reply.usage, false);
+        let calls = vec![Call::Running { marked: false, approved: None }; reply.calls.len()];
+        self.phase = Phase::Calling { at: self.position - 1, reply: reply.clone(), calls };
+    }
+
+    fn call_mut(&mut self, index: usize) -> Option<&mut Call> {
+        let Phase::Calling { calls, .. } = &mut self.phase else { return None };
+        calls.get_mut(index)
+    }
+
+    fn set_call(&mut self, index: usize, state: Call) {
+        if let Some(call) = self.call_mut(index) {
+            *call = state;
+        }
+    }
+
+    fn end_call(&mut self, index: usize, result: &CallResult) {
+        let ended = Call::Ended(result.clone());
+        let was = self.call_mut(index).map(|call| std::mem::replace(call, ended));
+        if let Some(Call::Awaiting(sub_agents)) = was {
+            self.forget_reports(&sub_agents);
+        }
+    }
+
+    fn resume_call(&mut self, index: usize, resolution: &Resolution) {
+        let Some(Call::Paused(pause)) = self.call_mut(index).cloned() else { return };
+        match (&pause.need, resolution) {
+            (Need::Approval(approval), Resolution::Approved(_)) => {
+                let approved = Some(approval.definition.clone());
+                self.set_call(index, Call::Running { marked: false, approved });
+            }
+            // A call's result is text, so the images of an answer follow it.
+            (_, Resolution::Answered(parts)) => {
+                let images = parts.iter().filter(|part| matches!(part, Part::Image { .. }));
+                let parts: Arc<[Part]> = images.cloned().collect();
+                if !parts.is_empty() {
+                    self.agenda.queue.push_back(Arrival::Note { task: pause.task.clone(), parts });
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn close_finished_round(&mut self, may_go_on: bool) {
+        let Phase::Calling { reply, calls, .. } = &self.phase else { return };
+        let results = calls.iter().map(|call| match call {
+            Call::Ended(result) => Some(result),
+            Call::Running { .. } | Call::Delegated | Call::Awaiting(_) | Call::Paused(_) => None,
+        });
+        let Some(results) = results.collect::<Option<Vec<_>>>() else { return };
+
+        // An answer ends the turn, unless more has come for this very job. A reply that the
+        // provider paused must go back with nothing after it.
+        let Agenda { history, working, queue, .. } = &mut self.agenda;
+        let has_more = |job: &Job| queue.iter().any(|arrival| job.is_addressed_by(arrival));
+        let goes_on =
+            !reply.paused && (!calls.is_empty() || working.as_ref().is_some_and(has_more));
+        let results = results.into_iter().cloned().collect();
+        history.push(Exchange::Round { reply: reply.clone(), results });
+        if may_go_on && goes_on {
+            self.take_arrivals();
+        }
+        self.forget_old_sub_agents();
+        self.think();
+    }
+
+    /// Gives the model what has come since its last call, but for what is another job's.
+    fn take_arrivals(&mut self) {
+        let Agenda { history, working: Some(job), aside, queue, .. } = &mut self.agenda else {
+            return;
+        };
+        queue.retain(|arrival| {
+            let belongs = match arrival {
+                Arrival::Message(request) => {
+                    request.performer == job.request.performer
+                        && !matches!(request.performer, Performer::Action(_))
+                        && !aside.iter().any(|other| other.is_addressed_by(arrival))
+                }
+                Arrival::Note { .. } => job.is_addressed_by(arrival),
+            };
+            if belongs {
+                give(arrival, job, history);
+            }
+            !belongs
+        });
+    }
+
+    fn begin_next(&mut self) {
+        while self.agenda.working.is_none()
+            && let Some(arrival) = self.agenda.queue.pop_front()
+        {
+            let Agenda { history, working, aside, .. } = &mut self.agenda;
+            let woken = aside.iter().position(|job| job.is_addressed_by(&arrival));
+            match (woken, &arrival) {
+                (Some(place), _) => give(&arrival, working.insert(aside.remove(place)), history),
+                (None, Arrival::Message(request)) => {
+                    history.push(Exchange::Asked(request.clone()));
+                    *working = Some(Job::new(request.clone()));
+                }
+                // Its task has ended.
+                (None, Arrival::Note { .. }) => continue,
+            }
+            self.think();
+        }
+    }
+
+    fn end(&mut self, task: &TaskId, outcome: &Outcome) {
+        let Agenda { history, working, aside, queue, .. } = &mut self.agenda;
+        let Some(job) = working.take_if(|job| job.request.task == *task) else {
+            aside.retain(|job| job.request.task != *task);
+            working.iter_mut().for_each(|job| job.joined.retain(|joined| joined.task != *task));
+            return queue.retain(
+                |arrival| !matches!(arrival, Arrival::Message(request) if request.task == *task),
+            );
+        };
+        self.phase = Phase::Idle;
+        // Without a note, the model would take an unanswered request for one still open.
+        let text = match outcome {
+            Outcome::Completed(_) => return,
+            Outcome::Failed(error) => {
+                // Left in place, a message that the provider refuses would fail every later turn too.
+                if error.code == Code::ModelRejected {
+                    let is_new = |last: &mut Exchange| {
+                        matches!(last, Exchange::Asked(_) | Exchange::Noted(_))
+                    };
+                    while history.pop_if(is_new).is_some() {}
+                    if job.model_calls == 0 {
+                        return;
+                    }
+                }
+                format!("[This request failed: {error}]")
+            }
+            Outcome::Canceled => "[This request was canceled.]".to_owned(),
+        };
+        let reply = Arc::new(Reply { text, ..Reply::default() });
+        history.push(Exchange::Round { reply, results: Arc::new([]) });
+    }
+}
+
+fn give(arrival: &Arrival, job: &mut Job, history: &mut Vec<Exchange>) {
+    match arrival {
+        Arrival::Message(request) => {
+            job.joined.push(request.clone());
+            history.push(Exchange::Asked(request.clone()));
+        }
+        Arrival::Note { parts, .. } => history.push(Exchange::Noted(parts.clone())),
+    }
+}

@@ -1,0 +1,122 @@
+//! `agents/<slug>.md`: a kind of sub-agent.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use dispatchd_domain::BuiltIn;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::{
+    FileKind, Loader,
+    app::{check_model, check_name},
+    config::Config,
+    document::Document,
+    files::{Listing, YAML},
+    front_matter::Names,
+    problem::{flaw, unknown},
+};
+
+const INHERIT: &str = "inherit";
+
+#[derive(Debug)]
+pub struct Profile {
+    pub name: String,
+    pub description: String,
+    pub instructions: String,
+    /// `None` for the model of the agent that spawns it.
+    pub model: Option<String>,
+    /// The most that it may use. `None` for all that the agent which spawns it may.
+    pub tools: Option<BTreeSet<String>>,
+    /// Whether it is used when a spawn names none.
+    pub is_default: bool,
+}
+
+/// The front matter of a sub-agent's profile.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "kebab-case")]
+#[schemars(title = "A sub-agent's front matter", deny_unknown_fields)]
+pub(crate) struct ProfileFile {
+    /// What it is called, as text. The default is the file's name.
+    name: Option<String>,
+    /// What it is for, as text. The agent that spawns it chooses by this.
+    description: Option<String>,
+    /// The name of a model in dispatchd.yaml, or inherit.
+    model: Option<String>,
+    /// A list of the only actions and built-in tools that it may use; or inherit.
+    tools: Option<Names>,
+    /// true if it is the one to use when a spawn names none.
+    delegate_default: bool,
+}
+
+impl Loader<'_> {
+    pub(crate) fn profiles(
+        &mut self,
+        app: &Listing,
+        config: Option<&Config>,
+    ) -> BTreeMap<String, Profile> {
+        // By the files' names, so that a broken action is not reported here too.
+        let actions = self.list_inside(app, "actions");
+        let tools: Vec<_> = actions
+            .0
+            .iter()
+            .filter_map(|file| file.stem(YAML))
+            .chain(BuiltIn::ALL.map(BuiltIn::name))
+            .collect();
+
+        let mut profiles = BTreeMap::<_, Profile>::new();
+        for file in &self.list_inside(app, "agents").0 {
+            let Some(slug) =
+                file.stem(&["md"]).map(str::to_lowercase).filter(|slug| slug != "readme")
+            else {
+                continue;
+            };
+            let Some((mut document, instructions)) = self.markdown(&file.path) else { continue };
+            document.check("", check_name("sub-agent", &slug));
+            let Some(front) = document.shaped::<ProfileFile>(FileKind::Profile) else { continue };
+            if let Some((other, _)) =
+                profiles.iter().find(|(_, other)| front.delegate_default && other.is_default)
+            {
+                let twice =
+                    flaw(format!("`{other}` is the default too"), "Mark only one of the two.");
+                document.error("/delegate-default", twice);
+            }
+            let model = front.model.filter(|model| !model.eq_ignore_ascii_case(INHERIT));
+            model.iter().for_each(|model| check_model(&mut document, model, config));
+            let profile = Profile {
+                name: front.name.unwrap_or_else(|| slug.clone()),
+                description: front.description.unwrap_or_default().trim().to_owned(),
+                instructions,
+                model,
+                tools: allowed_tools(&mut document, front.tools, &tools),
+                is_default: front.delegate_default,
+            };
+            if profiles.insert(slug.clone(), profile).is_some() {
+                document.error(
+                    "",
+                    flaw(format!("another file defines `{slug}` too"), "Keep one of the two."),
+                );
+            }
+        }
+        profiles
+    }
+}
+
+fn allowed_tools(
+    document: &mut Document<'_>,
+    given: Option<Names>,
+    known: &[&str],
+) -> Option<BTreeSet<String>> {
+    // An emptied list must not give every tool.
+    if given.is_none() && document.value.get("tools").is_some() {
+        let remedy = "List the tools, write [] for none, or remove the key.";
+        document.error("/tools", flaw("`tools` has no value", remedy));
+    }
+    let names = given?.placed("/tools");
+    if matches!(&names[..], [(_, only)] if only.eq_ignore_ascii_case(INHERIT)) {
+        return None;
+    }
+    for (place, name) in names.iter().filter(|(_, name)| !known.contains(&name.as_str())) {
+        document.error(place, unknown("tool", name, known.iter().copied()));
+    }
+    Some(names.into_iter().map(|(_, name)| name).collect())
+}

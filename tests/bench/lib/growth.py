@@ -1,0 +1,141 @@
+"""Parks conversations, and lets one grow long, all through A2A. Arguments: PROGRAM FOLDER POSTGRES [parked] [long]."""
+
+import contextlib
+import http.client
+import http.server
+import json
+import os
+import statistics
+import subprocess
+import sys
+import threading
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+PROGRAM, FOLDER, POSTGRES, *CHOSEN = sys.argv[1:]
+PARKED, CLIENTS, IDLE_SECONDS = 100_000, 20, 60
+TURNS, SAMPLE = [200, 2_000, 20_000], 100
+
+GATED = {
+    "dispatchd.yaml": "models: { default: { provider: scripted } }",
+    "scripted.yaml": "rules: [{ calls: [{ tool: pay }] }]",
+    "apps/dispatch/actions/pay.yaml": "description: Pays.\nneedsApproval: true\ncommand: [cat]",
+}
+
+
+class Model(http.server.BaseHTTPRequestHandler):
+    """Gives every prompt the same 300 bytes."""
+
+    protocol_version, wbufsize = "HTTP/1.1", -1
+
+    def do_POST(self):
+        self.rfile.read(int(self.headers["content-length"]))
+        chunk = {"choices": [{"delta": {"content": "word " * 60}, "finish_reason": "stop"}]}
+        body = f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n".encode()
+        self.send_response(200)
+        self.send_header("content-length", len(body))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+class Site:
+    def __init__(self, on_postgres, files):
+        name = f"growth_{uuid.uuid4().hex}"
+        self.folder, self.env = Path(FOLDER) / name, {"DISPATCHD_ADMIN_TOKEN": "token", "RUST_LOG": "error"}
+        self.engine = "Postgres" if on_postgres else "SQLite"
+        for path, text in files.items():
+            (self.folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (self.folder / path).write_text(text)
+        if on_postgres:
+            subprocess.run(["psql", "-Xq", POSTGRES, "-c", f"CREATE DATABASE {name}"], check=True)
+            self.env["DATABASE_URL"] = f"{POSTGRES.rsplit('/', 1)[0]}/{name}"
+
+    @contextlib.contextmanager
+    def serving(self):
+        command = [PROGRAM, "-w", self.folder, "--json", "serve", "--listen", "127.0.0.1:0"]
+        with subprocess.Popen(command, env=self.env, stdout=subprocess.PIPE) as server:
+            try:
+                self.pid, self.address = server.pid, json.loads(server.stdout.readline())["url"].removeprefix("http://")
+                yield
+            finally:
+                server.terminate()
+
+    def send(self, count, state, **more):
+        """Gives the milliseconds that each message took."""
+        connection, times = http.client.HTTPConnection(self.address), []
+        for _ in range(count):
+            message = {"messageId": uuid.uuid4().hex, "role": "ROLE_USER", "parts": [{"text": "word " * 40}], **more}
+            body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": {"message": message}})
+            began = time.perf_counter()
+            connection.request("POST", "/a2a", body.encode(), {"authorization": "Bearer token", "a2a-version": "1.0"})
+            answer = json.load(connection.getresponse())
+            times.append((time.perf_counter() - began) * 1000)
+            assert answer["result"]["task"]["status"]["state"] == f"TASK_STATE_{state}", answer
+        return times
+
+    def park(self, count):
+        with ThreadPoolExecutor(CLIENTS) as clients:
+            list(clients.map(lambda _: self.send(count // CLIENTS, "INPUT_REQUIRED"), range(CLIENTS)))
+
+    def memory(self):
+        status = dict(line.split(":") for line in Path(f"/proc/{self.pid}/status").read_text().splitlines())
+        return f"{int(status['VmRSS'].split()[0]) / 1024:5.1f} MiB"
+
+    def cpu_ms(self):
+        """The server's, and that of the Postgres backends that serve it."""
+        pids = [self.pid]
+        if "DATABASE_URL" in self.env:
+            query = "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
+            pids += subprocess.check_output(["psql", "-XAt", self.env["DATABASE_URL"], "-c", query], text=True).split()
+        fields = {pid: Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split() for pid in pids}
+        return {pid: (int(stat[11]) + int(stat[12])) * 1000 / os.sysconf("SC_CLK_TCK") for pid, stat in fields.items()}
+
+    def idle(self, label):
+        time.sleep(15)
+        before = self.cpu_ms()
+        time.sleep(IDLE_SECONDS)
+        used = sum(after - before.get(pid, 0) for pid, after in self.cpu_ms().items())
+        print(f"{self.engine:9} {label:32} {self.memory()}  {used / IDLE_SECONDS:5.2f} ms of CPU a second", flush=True)
+
+
+def parked(on_postgres):
+    site = Site(on_postgres, GATED)
+    with site.serving():
+        site.idle("none parked, just started")
+        site.park(1000)
+        site.idle("1,000 parked")
+        site.park(PARKED - 1000)
+        site.idle(f"{PARKED:,} parked")
+    with site.serving():
+        site.idle(f"{PARKED:,} parked, just started")
+
+
+def long(on_postgres):
+    model = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Model)
+    threading.Thread(target=model.serve_forever, daemon=True).start()
+    default = {
+        "provider": "ollama",
+        "model": "m",
+        "baseUrl": f"http://127.0.0.1:{model.server_port}",
+        "contextWindow": 16000,
+    }
+    site, done = Site(on_postgres, {"dispatchd.yaml": json.dumps({"models": {"default": default}})}), 0
+    with site.serving():
+        for turns in TURNS:
+            last = site.send(turns - done, "COMPLETED", contextId="long")[-SAMPLE:]
+            done = turns
+            print(
+                f"{site.engine:9} {turns:6,} turns  {statistics.median(last):5.2f} ms a turn  {site.memory()}",
+                flush=True,
+            )
+
+
+for measure in [parked, long]:
+    if measure.__name__ in CHOSEN or not CHOSEN:
+        for on_postgres in [False, True]:
+            measure(on_postgres)
