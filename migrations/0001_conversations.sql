@@ -30,6 +30,8 @@ CREATE TABLE conversation (
     base          BIGINT NOT NULL DEFAULT 0,
     -- The task whose turn was under way at the last step.
     serving       TEXT,
+    -- 1 if its tasks wait on each other's sub-agents, and so on each other's pauses.
+    entangled     BIGINT NOT NULL DEFAULT 0,
     inbox_written BIGINT NOT NULL,
     open_tasks    BIGINT NOT NULL,
     -- NULL when there is nothing to do. Otherwise, when a sweeper may take it if it has no owner.
@@ -113,6 +115,8 @@ CREATE TABLE pause (
     -- The task and the conversation at the top of the tree.
     root_id         TEXT NOT NULL,
     tree_id         TEXT NOT NULL,
+    -- Its place among the open pauses of the tree, in the order of their commits.
+    number          BIGINT NOT NULL,
     expires_at      BIGINT,
     pause           TEXT NOT NULL,
     -- Both are NULL while it is open, and are set once.
@@ -121,7 +125,7 @@ CREATE TABLE pause (
 );
 
 CREATE INDEX pause_of_root ON pause (root_id, id) WHERE resolution IS NULL;
-CREATE INDEX pause_of_tree ON pause (tree_id, id) WHERE resolution IS NULL;
+CREATE INDEX pause_of_tree ON pause (tree_id, number) WHERE resolution IS NULL;
 CREATE INDEX pause_expiring ON pause (expires_at) WHERE resolution IS NULL AND expires_at IS NOT NULL;
 CREATE INDEX approval_of_org ON pause (org, id) WHERE kind = 'approval';
 CREATE INDEX approval_pending ON pause (org, id, expires_at) WHERE kind = 'approval' AND resolution IS NULL;

@@ -385,6 +385,18 @@ async fn commands_carry_an_approval_through_with_no_server() {
 }
 
 #[tokio::test]
+async fn with_no_server_an_expired_approval_does_not_block_its_conversation() {
+    let fake = Fake::start();
+    let site = Site::with_refund(Engine::Embedded, &fake).await;
+    let invoke =
+        async |text| site.run(&["invoke", "shop", text, "--context-id", "c"]).await.exits(0).stdout;
+    assert_says!(invoke("call refund").await, "needs approval");
+    site.execute("UPDATE pause SET expires_at = 1").await.unwrap();
+    assert_eq!(invoke("hi").await, "echo: hi\n");
+    assert_says!(fake.last().body, "expired with no decision");
+}
+
+#[tokio::test]
 async fn a_command_that_meets_a_pause_lets_the_other_calls_finish() {
     let fake = Fake::start();
     let site = Site::with_refund(Engine::Embedded, &fake).await;
@@ -398,4 +410,29 @@ async fn a_command_that_meets_a_pause_lets_the_other_calls_finish() {
     fake.open_gate();
     assert!(invoke.wait().await.unwrap().success());
     assert_eq!(site.count(r#"journal WHERE entry LIKE '{"call_ended"%"done"%'"#).await, 1);
+}
+
+#[tokio::test]
+async fn an_approval_is_bound_to_the_script_on_disk_and_not_to_its_data() {
+    let fake = Fake::start();
+    let site = Site::with_fake(Engine::Embedded, &fake).await;
+    site.action("pay", "needsApproval: true\ncommand: [sh, pay.sh, paid.txt]")
+        .write("apps/shop/pay.sh", "echo paid >> $1");
+    let server = site.serve().await;
+    let task = server.app("shop").ask(&"call pay\n".repeat(3)).await;
+    let paid = || {
+        std::fs::read_to_string(site.path("apps/shop/paid.txt")).unwrap_or_default().lines().count()
+    };
+    for (n, approval) in waits(&task, "approval")[..2].iter().enumerate() {
+        server.decide(approval, "approve").await;
+        until("it has run", async || paid() == n + 1).await;
+    }
+    // The workspace is broken, so the server stays on the revision with the old script.
+    site.write("apps/shop/actions/broken.yaml", "[").write("apps/shop/pay.sh", "echo twice >> $1");
+    server.decide(&waits(&task, "approval")[2], "approve").await;
+    assert_says!(
+        answer(&server.app("shop").ended(&task["id"]).await),
+        "null | null | Error: The action pay was changed"
+    );
+    assert_eq!(paid(), 2);
 }

@@ -9,7 +9,7 @@ on_both_engines!(
     a_tree_that_runs_out_pauses_until_an_admin_extends_it,
     parallel_sub_agents_cannot_overspend_together,
     shared_budgets_count_across_tasks,
-    a_call_that_a_kill_cuts_off_holds_nothing,
+    a_call_that_is_cut_off_holds_nothing,
 );
 
 /// One call costs $1.10. The fake's cached tokens cost the same as the rest.
@@ -115,19 +115,30 @@ async fn shared_budgets_count_across_tasks(engine: Engine) {
     }
 }
 
-async fn a_call_that_a_kill_cuts_off_holds_nothing(engine: Engine) {
+async fn a_call_that_is_cut_off_holds_nothing(engine: Engine) {
     let fake = Fake::start();
     let (site, server) = budgeted(engine, &fake, "", "{ perMonth: { tokens: 9000 } }").await;
     fake.will([Act::SayHalf("never finished")]);
     let id = server.begin(message("hi")).await;
     fake.sees_prompts(1).await;
     server.stop(Signal::KILL).await;
-    assert_eq!(answer(&site.serve().await.ended(&id).await), "echo: hi");
+    let server = site.serve().await;
+    assert_eq!(answer(&server.ended(&id).await), "echo: hi");
     assert_eq!(
         site.count("ledger WHERE spent > 1200 AND spent < 2200").await,
         1,
         "the lost call has paid for its prompt"
     );
+
+    fake.will([Act::SayHalf("never finished")]);
+    let id = server.begin(message("hi")).await;
+    fake.sees_prompts(3).await;
+    server.rpc("CancelTask", json!({ "id": id })).await;
+    assert_eq!(answer(&server.ask("hi").await), "echo: hi");
+    site.assert_settled(3).await;
+    server.stop(Signal::KILL).await;
+    let _server = site.serve().await;
+    until("what was abandoned is deleted", async || site.count("reservation").await == 0).await;
 }
 
 #[tokio::test]
@@ -171,7 +182,7 @@ async fn a_call_that_the_budget_cuts_short_does_not_run() {
     assert_says!(said(&task), "1900 tokens of 2000 tokens spent");
     assert_eq!(fake.runs("charge"), 0);
     let extended = site.run(&["tasks", "extend", id(&task), "--tokens", "5000"]).await.exits(0);
-    assert_says!(extended.stdout, "The budget is raised", "[done]");
+    assert_says!(extended.stdout, "The budget is extended", "[done]");
 }
 
 #[tokio::test]
@@ -189,4 +200,15 @@ async fn an_agent_that_repeats_a_failing_call_is_stopped() {
     assert_says!(task, "LIMIT_REACHED", "the same call of broken failed 3 times", "out of order");
     fake.will([broken(1)]);
     assert_eq!(state(&server.app("shop").send(message_in("c", "once more")).await), "COMPLETED");
+}
+
+#[tokio::test]
+async fn a_provider_that_reports_no_usage_is_charged_by_estimate() {
+    let fake = Fake::start();
+    let (site, server) =
+        budgeted(Engine::Embedded, &fake, "", "{ perMonth: { tokens: 100000 } }").await;
+    let chunk = json!({ "choices": [{ "delta": { "content": "word ".repeat(3000) }, "finish_reason": "stop" }] });
+    fake.will([Act::Raw(vec![chunk, "[DONE]".into()])]);
+    answer(&server.ask("hi").await);
+    assert_eq!(site.count("ledger WHERE spent BETWEEN 5300 AND 6500").await, 1);
 }

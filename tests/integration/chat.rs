@@ -89,6 +89,10 @@ async fn approvals_and_questions_are_given_in_place() {
     let approve_as_ben = format!(
         "{PROGRAM} approvals approve $({PROGRAM} approvals | awk 'NR == 2 {{ print $1 }}') --as ben@example.com"
     );
+    let guard_charge = format!(
+        "was=$({PROGRAM} status); echo 'needsApproval: true' >> apps/shop/actions/charge.yaml
+         while [ \"$({PROGRAM} status)\" = \"$was\" ]; do :; done"
+    );
     let script = [
         line(r#"spawn - call own {"n": 7}"#),
         see("shop/own needs approval"),
@@ -107,15 +111,13 @@ async fn approvals_and_questions_are_given_in_place() {
         see("2. blue"),
         line("2"),
         see("[blue]"),
-        line("call refund"),
+        line(r#"call own {"n": 9}"#),
         see("Approve?"),
         keys(CTRL_C),
         see("The task was canceled."),
         line("call refund"),
-        see("Approve?"),
-        line("y"),
-        see("someone else must decide it"),
-        keys(CTRL_D),
+        see("Waiting for group:finance: dispatchd approvals"),
+        json!({ "press": CTRL_D }),
     ];
     chat(&site, &ana, &script).await;
     assert_eq!((site.count("pause WHERE resolution IS NULL").await, fake.runs("refund")), (1, 0));
@@ -123,14 +125,16 @@ async fn approvals_and_questions_are_given_in_place() {
     // Another command reaches the server inside the chat.
     let script = [
         see("shop/refund needs approval"),
-        line("w"),
-        see("Waiting for: dispatchd approvals"),
+        see("Waiting for group:finance"),
         json!({ "run": ["sh", "-c", approve_as_ben] }),
         see("[done]"),
-        keys(CTRL_D),
+        json!({ "run": ["sh", "-c", guard_charge] }),
+        line("call charge"),
+        see("Approve?"),
+        line("/exit"),
     ];
     chat(&site, &ana, &script).await;
-    site.assert_settled(6).await;
+    assert_eq!((site.count("task WHERE state = 'working'").await, fake.runs("charge")), (1, 0));
     assert_eq!(fake.runs("refund"), 1);
 }
 

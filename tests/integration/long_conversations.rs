@@ -87,9 +87,17 @@ async fn an_overflow_is_met_with_a_compaction() {
     take_turns(&shop, 0..12).await;
     assert_eq!(site.count(COMPACTIONS).await, 0);
 
-    fake.will([Act::Fail(400, vec![], json!({ "error": { "code": "context_length_exceeded" } }))]);
-    take_turns(&shop, 12..13).await;
-    assert_eq!(site.count(COMPACTIONS).await, 1);
+    let overflows = [
+        (400, json!({ "code": "context_length_exceeded" })),
+        (400, json!("Please reduce the length of the messages or completion.")),
+        (422, json!("Input validation error: `inputs` tokens + `max_new_tokens` must be <= 4096")),
+        (413, json!("Request too large")),
+    ];
+    for (count, (status, error)) in (1..).zip(overflows) {
+        fake.will([Act::Fail(status, vec![], json!({ "error": error }))]);
+        take_turns(&shop, 12..13).await;
+        assert_eq!(site.count(COMPACTIONS).await, count);
+    }
     take_turns(&shop, 13..22).await;
 
     // Even the request for a summary does not fit at first.
@@ -199,6 +207,23 @@ async fn the_rest_of_a_long_result_can_be_read(engine: Engine) {
 }
 
 #[tokio::test]
+async fn results_are_cut_to_fit_a_small_window() {
+    let fake = Fake::start();
+    let (site, server) =
+        talkative(Engine::Embedded, &fake, "openai-compatible", "contextWindow: 8192").await;
+    site.action("count", "command: [seq, 9000]");
+    server.logs("reloaded").await;
+    fake.record().window = Some(8192 * 3);
+    fake.will([Act::Follow, Act::Say("counted".into())]);
+    assert_eq!(answer(&server.app("shop").ask(&"call count\n".repeat(5)).await), "counted");
+    assert!(
+        fake.last().results.iter().all(|result| result.contains("call read-more"))
+            && fake.last().results.len() == 5
+    );
+    assert_eq!(fake.record().overflows, 0);
+}
+
+#[tokio::test]
 async fn many_tools_are_searched_and_not_listed() {
     let fake = Fake::start();
     let site = Site::with_refund(Engine::Embedded, &fake).await;
@@ -245,4 +270,47 @@ async fn many_tools_are_searched_and_not_listed() {
         server.admin.audit(json!({ "target": "shop/charge" })).await,
         ["ana@example.com [shop] action.call shop/charge OK"]
     );
+}
+
+#[tokio::test]
+async fn a_compaction_does_not_hand_a_mention_on_again() {
+    let fake = Fake::start();
+    let mut site = Site::with_fake(Engine::Embedded, &fake).await;
+    site.configure("openai-compatible", "", "").profile("payer", "");
+    fake.record().window = Some(8000);
+    fake.will([
+        Act::call("charge", json!({})),
+        Act::Say("word ".repeat(4000)),
+        Act::Follow,
+        Act::Say("paid".into()),
+    ]);
+    assert_eq!(answer(&site.serve().await.app("shop").ask("@payer pay").await), "paid");
+    assert_eq!((site.count(COMPACTIONS).await, site.count("task").await), (1, 2));
+}
+
+#[tokio::test]
+async fn the_history_outlasts_a_message_that_is_too_long_and_a_budget_that_is_too_low() {
+    let fake = Fake::start();
+    let (mut site, server) =
+        talkative(Engine::Embedded, &fake, "openai-compatible", "contextWindow: 8000").await;
+    let shop = server.app("shop");
+    take_turns(&shop, 0..3).await;
+    fake.record().window = Some(8000 * 3);
+    assert_says!(
+        shop.send(message_in("c", &"word ".repeat(20_000))).await,
+        "The prompt is too long"
+    );
+    assert_eq!(site.count(COMPACTIONS).await, 0);
+
+    site.configure(
+        "openai-compatible",
+        "contextWindow: 8000",
+        "budgets: { perTask: { tokens: 1 } }",
+    );
+    server.logs("reloaded").await;
+    let task = shop.send(message_in("c", &"word ".repeat(1500))).await;
+    let needed = said(&task).split_once("needs ").unwrap().1.split_once(' ').unwrap().0;
+    server.admin.call("ExtendTask", json!({ "id": task["id"], "tokens": needed })).await;
+    shop.paused(&task["id"], 1).await;
+    assert!(fake.last().is_summary() && fake.last().body["max_tokens"].as_u64() > Some(300));
 }

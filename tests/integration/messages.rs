@@ -174,3 +174,22 @@ async fn a_message_behind_a_pause_shows_what_it_waits_for(engine: Engine) {
     assert_says!(fake.last().body, "[done]");
     site.assert_settled(3).await;
 }
+
+#[tokio::test]
+async fn the_model_is_told_when_a_message_that_it_has_read_is_withdrawn() {
+    let fake = Fake::start();
+    let site = Site::with_refund(Engine::Embedded, &fake).await;
+    let server = site.serve().await;
+    let shop = server.app("shop");
+    let first = shop.send(message_in("c", "call refund")).await;
+    let second = shop.begin(message_in("c", "call slow-charge")).await;
+    server.approver("ben@example.com").await.decide(&waits(&first, "approval")[0], "deny").await;
+    fake.sees_runs("slow-charge", 1).await;
+    shop.rpc("CancelTask", json!({ "id": second })).await;
+    until("the turn has heard", async || site.count("inbox").await == 0).await;
+    fake.open_gate();
+    assert_says!(
+        answer(&shop.ended(&first["id"]).await),
+        "is withdrawn, so do no more for it: call slow-charge"
+    );
+}

@@ -19,6 +19,7 @@ on_both_engines!(
     only_the_current_epoch_appends,
     a_step_sent_twice_is_committed_once,
     a_release_never_misses_a_notice,
+    an_answer_never_passes_over_a_message_to_its_task,
     the_queue_of_a_conversation_has_a_bound,
     one_bad_write_fails_alone,
     a_child_answers_into_its_parents_inbox,
@@ -79,6 +80,7 @@ fn step(request: &Arc<Request>, more: Vec<Entry>, release: bool) -> Arc<Step> {
         long_results: Vec::new(),
         settlements: Vec::new(),
         serving: None,
+        entangled: false,
         position: 0,
         entries: [vec![Entry::Asked(request.clone())], more].concat(),
         audits: Vec::new(),
@@ -191,6 +193,28 @@ async fn a_release_never_misses_a_notice(engine: Engine) {
             [(2, Notice::Asked(second))]
         );
     }
+}
+
+async fn an_answer_never_passes_over_a_message_to_its_task(engine: Engine) {
+    let (site, store) = store(engine).await;
+    let first = request("c");
+    let claim = claimed(&store, &first).await;
+    let sequel = Request { continues: Some(first.task.clone()), ..(*request("c")).clone() };
+    assert_eq!(
+        *accept(&store, Arc::new(sequel), 100, true).await.unwrap().found.task.id(),
+        first.task
+    );
+    assert!(
+        store
+            .step_commit(&claim, &step(&first, vec![ended(&first, "done")], true))
+            .await
+            .unwrap()
+            .is_none()
+    );
+    assert_eq!(
+        (site.count("task WHERE state = 'working'").await, site.count("journal").await),
+        (2, 0)
+    );
 }
 
 async fn the_queue_of_a_conversation_has_a_bound(engine: Engine) {

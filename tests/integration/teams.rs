@@ -11,6 +11,7 @@ on_both_engines!(
     a_background_result_reaches_the_asker_after_a_restart,
     a_parent_steers_its_sub_agents,
     a_parent_that_fails_takes_its_sub_agents_with_it,
+    a_task_that_waits_on_anothers_sub_agent_shows_its_pause,
 );
 
 fn teams(input: Value) -> String {
@@ -309,4 +310,26 @@ async fn a_cancel_drops_the_streams_and_kills_the_commands_of_sub_agents() {
     until("the stream is dropped", async || fake.record().hang_ups == 1).await;
     site.assert_settled(5).await;
     assert_eq!(fake.record().seen.len(), 6);
+}
+
+async fn a_task_that_waits_on_anothers_sub_agent_shows_its_pause(engine: Engine) {
+    let fake = Fake::start();
+    let site = Site::with_fake(engine, &fake).await;
+    let server = site.serve().await;
+    let shop = server.app("shop");
+    let first =
+        shop.send(message_in("c", r#"detach - call ask-user {"question": "Which?"}"#)).await;
+    site.comes_to_rest().await;
+
+    // An event, since a message would be taken for the answer.
+    let publish = async |id: &str, text: &str| {
+        let event =
+            json!({ "source": "s", "id": id, "app": "shop", "text": text, "contextId": "c" });
+        server.admin.call("PublishEvent", event).await["taskId"].take()
+    };
+    assert_eq!(answer(&shop.ended(&publish("1", "hi").await).await), "echo: hi");
+    let second = shop.paused(&publish("2", &teams(json!({ "action": "wait" }))).await, 1).await;
+    assert_eq!(waits(&second, "question"), waits(&first, "question"));
+    assert_says!(answer(&shop.send(message_to(&second, "red")).await), "reports:]\n[red]");
+    site.assert_settled(4).await;
 }

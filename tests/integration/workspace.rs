@@ -137,6 +137,17 @@ async fn check_finds_what_would_otherwise_go_wrong_in_silence() {
             command("needsApproval: true\napproval: { by: [service:x] }"),
             "is not a person",
         ),
+        (
+            "actions/a.yaml",
+            command("needsApproval: true\napproval: { expires: 72 }"),
+            "4: error: `72` has no unit",
+        ),
+        (
+            "actions/a.yaml",
+            command("needsApproval: input.cent > 1\ninput: { cents: integer }"),
+            "3: warning: unknown field `cent`",
+        ),
+        ("agents/a.yaml", command(""), "a.yaml:1: warning"),
         ("actions/more/a.yaml", command(""), "more:1: warning"),
         ("action/a.yaml", command(""), "action:1: warning"),
         ("migrations/2_a.sql", ";\nBEGIN; COMMIT;".to_owned(), "error: BEGIN cannot"),

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use dispatchd_domain::{Approval, Code, Result};
 use dispatchd_identity::Member;
-use dispatchd_workspace::{Action, App, Workspace};
+use dispatchd_workspace::{Action, App, Gate, Workspace};
 use serde_json::Value;
 
 use crate::Call;
@@ -72,7 +72,9 @@ impl Admitted {
             Self::Ready(call) => (call, None),
             Self::Locked(Locked { call, approval, .. }) => (call, Some(approval.definition)),
         };
-        if needed.as_deref() == approved {
+        let is_intact =
+            || approved.and(call.action.gate.as_ref()).is_none_or(Gate::has_its_programs);
+        if needed.as_deref() == approved && is_intact() {
             return Ok(call);
         }
         let name = &call.action.name;

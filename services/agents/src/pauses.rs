@@ -2,8 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use dispatchd_domain::{Audit, Code, Need, Resolution, Result, Shortfall, Task, TaskId, Unit};
+use dispatchd_domain::{
+    Audit, Code, ConversationId, Need, Resolution, Result, Shortfall, Task, TaskId, Unit,
+};
 use dispatchd_store::{Found, PauseRecord};
+use futures::future::join_all;
 
 use crate::Agents;
 
@@ -32,8 +35,15 @@ impl Agents {
     }
 
     /// The call that waited is audited as refused, so this needs no record of its own.
-    pub(crate) async fn expire(&self, record: PauseRecord) -> Result<()> {
-        self.resolve(record, Resolution::Expired, None).await.map(drop)
+    pub(crate) async fn expire_overdue(
+        &self,
+        tree: Option<&ConversationId>,
+        most: u32,
+    ) -> Result<()> {
+        let overdue = self.store.pauses_overdue(tree, most).await?.into_iter();
+        let ended =
+            join_all(overdue.map(|record| self.resolve(record, Resolution::Expired, None))).await;
+        ended.into_iter().try_for_each(|ended| ended.map(drop))
     }
 
     /// Raises each budget that the task waits on, for the rest of that budget's period.

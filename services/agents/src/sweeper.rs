@@ -6,7 +6,7 @@ use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, WrapFutu
 use dispatchd_bus::Signal;
 use dispatchd_domain::{Code, ConversationId, Result};
 use dispatchd_store::{Awake, Sweep};
-use futures::{StreamExt, future, stream};
+use futures::{StreamExt, stream};
 use tokio::task::JoinHandle;
 
 use crate::{Agents, registry::Room};
@@ -92,8 +92,10 @@ async fn survey(agents: Arc<Agents>, unattended_before: Unattended) -> Result<Su
     for tree in agents.trees() {
         let sweep = Sweep { apps: &apps, root: tree.as_ref(), limit: BATCH };
         survey.due.extend(agents.store.conversations_due(sweep).await?);
-        let overdue = agents.store.pauses_overdue(tree.as_ref(), BATCH).await?;
-        future::try_join_all(overdue.into_iter().map(|pause| agents.expire(pause))).await?;
+        // It must not keep the rest from being recovered.
+        if let Err(error) = agents.expire_overdue(tree.as_ref(), BATCH).await {
+            tracing::warn!(%error, "a pause that has expired was not ended");
+        }
     }
     Ok(survey)
 }

@@ -49,12 +49,20 @@ impl Server {
         Self::find(settings, Stay::Brief).await?.serve(settings, work).await
     }
 
-    /// As [`Self::with`], but other commands on the data folder use its server, and do not wait for it.
+    /// As [`Self::with`], but a server of its own reloads the workspace, and serves the other commands
+    /// on the data folder.
     pub(crate) async fn shared<T>(
         settings: &Settings,
         work: impl AsyncFnOnce(&Self) -> Result<T>,
     ) -> Result<T> {
-        Self::find(settings, Stay::Long).await?.serve(settings, work).await
+        let reloading = async |server: &Self| match &server.place {
+            Place::InThisProcess(node) => tokio::select! {
+                never = node.admin.reload_on_change() => match never {},
+                outcome = work(server) => outcome,
+            },
+            Place::Elsewhere | Place::OnThisFolder => work(server).await,
+        };
+        Self::find(settings, Stay::Long).await?.serve(settings, reloading).await
     }
 
     async fn serve<T>(

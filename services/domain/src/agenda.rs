@@ -82,6 +82,16 @@ pub struct Assignment {
     pub owner: TaskId,
 }
 
+impl Exchange {
+    /// How many exchanges of a history, from the first, were there at its last compaction.
+    pub fn compacted_in(history: &[Self]) -> usize {
+        match history.first() {
+            Some(Self::Summary { kept, .. }) => 1 + kept,
+            Some(_) | None => 0,
+        }
+    }
+}
+
 impl Job {
     pub fn new(request: Arc<Request>) -> Self {
         let (usage, own_usage) = Default::default();

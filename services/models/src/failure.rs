@@ -86,10 +86,11 @@ impl Failure {
             408 | 409 | 429 | 500.. => {
                 Self::Passing { cause, wait: wait.or_else(|| gemini_retry_delay(error)) }
             }
-            400 | 413 | 422 if mentions(OVERFLOW) => Self::Overflow(cause),
+            413 => Self::Overflow(cause),
+            400 | 422 if mentions(OVERFLOW) => Self::Overflow(cause),
             400 if mentions(&["api_key_invalid"]) => Self::Denied(cause),
             400 | 422 if mentions(STALE_THINKING) => Self::StaleThinking(cause),
-            400 | 413 | 422 => Self::Rejected(cause),
+            400 | 422 => Self::Rejected(cause),
             _ => Self::Denied(format!("{cause}. Check its apiKey, baseUrl and name")),
         }
     }
@@ -110,6 +111,12 @@ const OVERFLOW: &[&str] = &[
     "maximum context length",
     "input token count",
     "exceed_context_size",
+    "maximum prompt length",
+    "input is too long",
+    "reduce the length of the messages",
+    "context length of only",
+    "greater than the context length",
+    "tokens + `max_new_tokens` must be",
 ];
 
 const STALE_THINKING: &[&str] = &[

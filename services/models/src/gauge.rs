@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use dispatchd_domain::{Exchange, Part, Usage};
 use dispatchd_workspace::{Model, Remote};
 
-use crate::{Prompt, cost, transcript};
+use crate::{Prompt, cost};
 
 /// Low on purpose: JSON and most languages other than English take more tokens than prose.
 pub const BYTES_PER_TOKEN: usize = 3;
@@ -20,6 +20,8 @@ pub struct Gauge {
     /// The tokens that a prompt may have, if the window is known.
     pub room: Option<usize>,
     pub output_tokens: u32,
+    /// The lowest limit on output that the provider takes.
+    pub least_output_tokens: u32,
     pub usd_per_prompt_token: f64,
     pub usd_per_output_token: f64,
 }
@@ -37,15 +39,32 @@ impl Gauge {
             |usage: Usage| both().map(|model| cost::usd(model, &usage)).fold(0.0, f64::max);
         let (fresh, none) = (Usage { input: 1, ..Usage::default() }, Usage::default());
         let room = |model: &Remote| {
-            Some(model.context_window?.saturating_sub(output_tokens(model)) as usize)
+            model
+                .context_window
+                .map(|window| window.saturating_sub(output_tokens(model)).max(window / 4) as usize)
         };
         Some(Self {
             room: both().filter_map(room).min(),
             output_tokens: both().map(output_tokens).max()?,
+            least_output_tokens: both().map(least_output_tokens).max()?,
             usd_per_prompt_token: dearest(fresh).max(dearest(Usage { cache_write: 1, ..fresh })),
             usd_per_output_token: dearest(Usage { output: 1, ..none }),
         })
     }
+
+    /// For a provider that does not say what a call has spent.
+    pub fn usage(&self, input: usize, output: usize) -> Usage {
+        let usd =
+            input as f64 * self.usd_per_prompt_token + output as f64 * self.usd_per_output_token;
+        Usage { input: input as u64, output: output as u64, usd, ..Usage::default() }
+    }
+}
+
+/// OpenAI refuses a limit under 16, and Anthropic one that is not above a fixed budget for thinking.
+fn least_output_tokens(model: &Remote) -> u32 {
+    let thinking =
+        model.options.get("thinking").and_then(|thinking| thinking["budget_tokens"].as_u64());
+    thinking.map_or(0, |tokens| u32::try_from(tokens).unwrap_or(u32::MAX)).saturating_add(16)
 }
 
 /// The room that is kept for the reply.
@@ -64,7 +83,7 @@ impl Prompt {
             .iter()
             .map(|tool| tool.name.len() + tool.description.len() + tool.schema.to_string().len());
         let prefix = tools.chain([self.instructions.len()]).map(tokens_in).sum();
-        let rewritten = transcript::rewritten(&self.history);
+        let rewritten = Exchange::compacted_in(&self.history);
         self.history.iter().enumerate().fold(prefix, |before: usize, (place, exchange)| {
             let counted = match exchange {
                 Exchange::Round { reply, .. } if place >= rewritten => reply.usage.input,

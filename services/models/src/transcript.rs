@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use crate::Prompt;
 
-const SUMMARY_HEADING: &str =
-    "[The earlier part of this conversation has been replaced by this summary:]";
+const SUMMARY_HEADING: &str = "[Do not do again what is said here to be done, even for a request that follows. The earlier part \
+    of this conversation has been replaced by this summary:]";
 
 pub(crate) enum Item<'a> {
     User(Vec<Content<'a>>),
@@ -59,14 +59,6 @@ pub(crate) fn image_url(media_type: &str, source: &Source) -> String {
     }
 }
 
-/// How many exchanges were made for another prefix than the one that they now have.
-pub(crate) fn rewritten(history: &[Exchange]) -> usize {
-    match history.first() {
-        Some(Exchange::Summary { kept, .. }) => 1 + kept,
-        Some(_) | None => 0,
-    }
-}
-
 pub(crate) fn build<'a>(
     model: &Remote,
     prompt: &'a Prompt,
@@ -81,7 +73,12 @@ pub(crate) fn build<'a>(
     let thinking_from = if without_thinking {
         usize::MAX
     } else {
-        prompt.history.iter().rposition(was_reset).unwrap_or(0).max(rewritten(&prompt.history))
+        prompt
+            .history
+            .iter()
+            .rposition(was_reset)
+            .unwrap_or(0)
+            .max(Exchange::compacted_in(&prompt.history))
     };
 
     let item = |(place, exchange): (usize, &'a Exchange)| match exchange {

@@ -12,10 +12,11 @@ use dispatchd_domain::{Audit, Budget, Need, Resolution, Result, Shortfall, TaskI
 use sqlx::{AssertSqlSafe, Row, any::AnyRow};
 
 use crate::{
-    Aftermath, Claim, Found, Store,
+    Aftermath, Claim, Found, PauseRecord, Store,
     engine::Tx,
     json::{Columns, encode},
     pause::{SELECT, record},
+    sql::Sql,
     writer::Write,
 };
 
@@ -55,6 +56,17 @@ impl Store {
     ) -> Result<Option<Reserved>> {
         estimate.charges.sort_by(|a, b| a.ledger.cmp(&b.ledger));
         self.writer.write(Reserve { claim: claim.clone(), estimate }).await
+    }
+
+    /// Deletes those of calls that were cut off, which hold nothing.
+    pub async fn reservations_forget(&self) -> Result<()> {
+        let abandoned = "FROM reservation WHERE NOT EXISTS
+            (SELECT 1 FROM conversation WHERE id = conversation_id AND conversation.epoch = reservation.epoch AND owner IS NOT NULL)";
+        if self.row(Sql::new(format!("SELECT 1 {abandoned} LIMIT 1")), |_| Ok(())).await?.is_some()
+        {
+            self.change_each(vec![Sql::new(format!("DELETE {abandoned}"))]).await?;
+        }
+        Ok(())
     }
 
     /// Adds to each of these ledgers' limits, and resumes all of the root's tree that waits on a
@@ -226,7 +238,7 @@ impl Tx<'_> {
         Ok(extension > since.extension)
     }
 
-    async fn budget_pauses(&mut self, root: &TaskId) -> sqlx::Result<Vec<crate::PauseRecord>> {
+    async fn budget_pauses(&mut self, root: &TaskId) -> sqlx::Result<Vec<PauseRecord>> {
         sqlx::query(AssertSqlSafe(format!(
             "{SELECT} WHERE root_id = $1 AND resolution IS NULL AND kind = $2 ORDER BY id"
         )))

@@ -6,7 +6,7 @@ use dispatchd_domain::{
     AppName, ConversationId, NodeId, Notice, Outcome, Request, Result, Task, TaskId, Timestamp,
     Usage,
 };
-use sqlx::{Row, any::AnyRow};
+use sqlx::{Any, Executor, Row, any::AnyRow};
 
 use crate::{
     Claim, Store,
@@ -77,19 +77,26 @@ pub(crate) fn wake_at() -> i64 {
 impl Store {
     /// The notices after number `after`, or `None` if the claim is stale.
     pub async fn inbox_read(&self, claim: &Claim, after: i64) -> Result<Option<Vec<Numbered>>> {
-        let rows = sqlx::query(
+        self::after(&self.readers, claim, after).await.or_store_error()
+    }
+}
+
+pub(crate) async fn after(
+    sql: impl Executor<'_, Database = Any>,
+    claim: &Claim,
+    number: i64,
+) -> sqlx::Result<Option<Vec<Numbered>>> {
+    let rows = sqlx::query(
             "SELECT number, notice FROM conversation LEFT JOIN inbox ON conversation_id = id AND number > $3
              WHERE id = $1 AND epoch = $2 ORDER BY number",
         )
         .bind(claim.conversation().as_str())
         .bind(claim.epoch())
-        .bind(after)
+        .bind(number)
         .try_map(|row: AnyRow| Ok(row.try_get::<Option<i64>, _>("number")?.zip(row.json("notice")?)))
-        .fetch_all(&self.readers)
-        .await
-        .or_store_error()?;
-        Ok((!rows.is_empty()).then(|| rows.into_iter().flatten().collect()))
-    }
+        .fetch_all(sql)
+        .await?;
+    Ok((!rows.is_empty()).then(|| rows.into_iter().flatten().collect()))
 }
 
 impl Tx<'_> {

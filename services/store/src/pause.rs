@@ -22,10 +22,12 @@ use crate::{
 
 pub(crate) const SELECT: &str = "SELECT id, org, subject, conversation_id, root_id, tree_id, pause, resolution, resolved_at FROM pause";
 
-/// Holds for the open pauses that the row of `task` waits on: those of its own tree, and those of
-/// the turn that it is queued behind.
-pub(crate) const HOLDS_UP_TASK: &str = "pause.resolution IS NULL AND task.parent_id IS NULL
-    AND pause.root_id IN (task.id, (SELECT serving FROM conversation WHERE conversation.id = task.conversation_id))";
+/// Holds for a `task`, its `conversation` and each open `pause` that it waits on: those of its own
+/// tree, and those of the turn that it is queued behind or whose sub-agents it shares.
+pub(crate) const HOLDS_UP_TASK: &str =
+    "conversation.id = task.conversation_id AND task.parent_id IS NULL
+    AND pause.tree_id = conversation.root_id AND pause.resolution IS NULL
+    AND (pause.root_id IN (task.id, conversation.serving) OR conversation.entangled = 1)";
 
 #[derive(Clone, Debug)]
 pub struct PauseRecord {
@@ -104,8 +106,10 @@ impl Tx<'_> {
         aftermath: &mut Aftermath,
     ) -> sqlx::Result<()> {
         let opened = sqlx::query(
-            "INSERT INTO pause (id, kind, pause, expires_at, tree_id, org, subject, conversation_id, task_id, root_id)
-             SELECT $1, $2, $3, $4, $5, org, subject, conversation_id, id, root_id FROM task WHERE id = $6 AND state = 'working'",
+            "INSERT INTO pause (id, kind, pause, expires_at, tree_id, org, subject, conversation_id, task_id, root_id, number)
+             SELECT $1, $2, $3, $4, $5, org, subject, conversation_id, id, root_id,
+                    (SELECT COALESCE(MAX(number), 0) + 1 FROM pause WHERE tree_id = $5 AND resolution IS NULL)
+             FROM task WHERE id = $6 AND state = 'working'",
         )
         .bind(pause.id.as_str())
         .bind(pause.need.kind())
@@ -188,8 +192,9 @@ impl Tx<'_> {
     ) -> sqlx::Result<Option<TaskId>> {
         let question = sqlx::query(AssertSqlSafe(format!(
             "{SELECT} WHERE tree_id = (SELECT root_id FROM conversation WHERE id = $1) AND resolution IS NULL AND kind = $2
-               AND EXISTS (SELECT 1 FROM task WHERE task.id = COALESCE($3, pause.root_id) AND task.conversation_id = $1 AND {HOLDS_UP_TASK})
-             ORDER BY id LIMIT 1"
+               AND EXISTS (SELECT 1 FROM task CROSS JOIN conversation
+                           WHERE task.id = COALESCE($3, pause.root_id) AND task.conversation_id = $1 AND {HOLDS_UP_TASK})
+             ORDER BY number LIMIT 1"
         )))
         .bind(conversation.as_str())
         .bind(Need::QUESTION)
@@ -218,15 +223,17 @@ impl Tx<'_> {
     }
 }
 
-/// What a task waits for, the oldest first.
+/// What a task waits for, the oldest first. One that is overdue waits only for a sweeper.
 pub(crate) async fn holding_up(
     sql: impl Executor<'_, Database = Any>,
     task: &TaskId,
 ) -> sqlx::Result<Vec<Arc<Pause>>> {
     sqlx::query(AssertSqlSafe(format!(
-        "SELECT pause.pause FROM task CROSS JOIN pause WHERE task.id = $1 AND {HOLDS_UP_TASK} ORDER BY pause.id"
+        "SELECT pause.pause FROM task CROSS JOIN conversation CROSS JOIN pause
+         WHERE task.id = $1 AND {HOLDS_UP_TASK} AND COALESCE(expires_at > $2, TRUE) ORDER BY pause.number"
     )))
     .bind(task.as_str())
+    .bind(Timestamp::now().0)
     .try_map(|row: AnyRow| row.json("pause"))
     .fetch_all(sql)
     .await

@@ -3,11 +3,14 @@
 use std::sync::Arc;
 
 use dispatchd_domain::{
-    Audit, CallId, Entry, JOURNAL_FORMAT, Outcome, Request, Result, TaskId, Timestamp, Usage,
+    Audit, CallId, Entry, JOURNAL_FORMAT, Notice, Outcome, Request, Result, TaskId, Timestamp,
+    Usage,
 };
 use sqlx::{AssertSqlSafe, Row};
 
-use crate::{Aftermath, Claim, Ending, Store, Wake, engine::Tx, json::encode, task, writer::Write};
+use crate::{
+    Aftermath, Claim, Ending, Store, Wake, engine::Tx, inbox, json::encode, task, writer::Write,
+};
 
 /// Keeps a statement's parameters, and the number of distinct statements, small.
 const ENTRIES_PER_INSERT: usize = 8;
@@ -25,6 +28,8 @@ pub struct Step {
     pub settlements: Vec<(i64, Usage)>,
     /// The task whose turn is under way after these entries.
     pub serving: Option<TaskId>,
+    /// Whether any task then waits on a sub-agent that works for another.
+    pub entangled: bool,
     /// The number of the last notice that the journal covers after these entries.
     pub inbox_read: i64,
     /// Whether these entries cover any notice, which can then leave the inbox.
@@ -50,7 +55,8 @@ pub enum Stepped {
 
 impl Store {
     /// Appends the entries and does what they say: stores delegated tasks, opens pauses, ends
-    /// tasks and tells their parents. Gives `None`, and writes nothing, if the claim is stale. After an error it is
+    /// tasks and tells their parents. Gives `None`, and writes nothing, if the claim is stale or the step
+    /// must be decided again. After an error it is
     /// safe to send the same step again.
     pub async fn step_commit(&self, claim: &Claim, step: &Arc<Step>) -> Result<Option<Stepped>> {
         self.writer.write(Commit { claim: claim.clone(), step: step.clone() }).await
@@ -94,6 +100,9 @@ impl Write for Commit {
         let (mut inbox_written, mut then) = (self.step.inbox_read, self.step.then);
         while !self.advance(tx, inbox_written, then).await? {
             match self.diagnose(tx).await? {
+                Mismatch::UnreadNotice { .. } if self.passes_over_a_sequel(tx).await? => {
+                    return Ok(None);
+                }
                 // The row is locked now, so the next try matches.
                 Mismatch::UnreadNotice { inbox_written: last } => {
                     (inbox_written, then) = (last, Ownership::Keep)
@@ -147,7 +156,8 @@ impl Commit {
         let done = sqlx::query(
             "UPDATE conversation
              SET position = $4, open_tasks = open_tasks - $6, format = $7, takeovers = 0,
-                 owner = CASE WHEN $8 = 1 THEN owner END, wake_at = $9, serving = $10, base = COALESCE($11, base)
+                 owner = CASE WHEN $8 = 1 THEN owner END, wake_at = $9, serving = $10, base = COALESCE($11, base),
+                 entangled = $12
              WHERE id = $1 AND epoch = $2 AND position = $3 AND inbox_written = $5 AND owner IS NOT NULL",
         )
         .bind(self.claim.conversation().as_str())
@@ -161,6 +171,7 @@ impl Commit {
         .bind((then != Ownership::Park).then(|| Timestamp::now().0))
         .bind(self.step.serving.as_ref().map(TaskId::as_str))
         .bind(compactions.last().map(|(position, _)| position))
+        .bind(i64::from(self.step.entangled))
         .execute(&mut *tx.sql)
         .await?;
         Ok(done.rows_affected() == 1)
@@ -186,6 +197,25 @@ impl Commit {
             true => Mismatch::Committed(Stepped::Held { inbox_written, aftermath }),
             false => Mismatch::Committed(Stepped::Released(aftermath)),
         })
+    }
+
+    /// Whether the step answers a task to which an unread message is addressed. Its sender waits on
+    /// that task, so the step is dropped, and the next owner asks the model with that message.
+    async fn passes_over_a_sequel(&self, tx: &mut Tx<'_>) -> sqlx::Result<bool> {
+        let answered = self.step.entries.iter().filter_map(|entry| match entry {
+            Entry::Ended { task, outcome: Outcome::Completed(_), .. } => Some(task),
+            _ => None,
+        });
+        let answered: Vec<_> = answered.collect();
+        if answered.is_empty() {
+            return Ok(false);
+        }
+        let unread = inbox::after(&mut *tx.sql, &self.claim, self.step.inbox_read)
+            .await?
+            .unwrap_or_default();
+        Ok(unread.iter().any(|(_, notice)| {
+            matches!(notice, Notice::Asked(request) if request.continues.as_ref().is_some_and(|task| answered.contains(&task)))
+        }))
     }
 
     /// Moves what the step has read from the inbox to the journal.

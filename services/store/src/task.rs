@@ -139,7 +139,8 @@ pub(crate) fn in_state(state: Option<TaskState>) -> String {
     let stored = |state: TaskState| {
         format!("AND state = '{}' AND state <> 'completed' AND created_at > 0", state.as_str())
     };
-    let is_paused = || format!("EXISTS (SELECT 1 FROM pause WHERE {HOLDS_UP_TASK})");
+    let is_paused =
+        || format!("EXISTS (SELECT 1 FROM conversation CROSS JOIN pause WHERE {HOLDS_UP_TASK})");
     match state {
         None => String::new(),
         Some(TaskState::Completed) => "AND state = 'completed'".to_owned(),

@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use dispatchd_domain::{
     Agenda, Arrival, CallResult, Code, Entry, Exchange, Job, Need, Outcome, Part, Performer, Reply,
-    Resolution, TaskId, Usage,
+    Resolution, TaskId, Usage, abridge, text_of,
 };
 
 use crate::{
     Turn,
     state::{Call, Phase},
 };
+
+const QUOTE_BYTES: usize = 200;
 
 impl Turn {
     pub(crate) fn apply(&mut self, entry: &Entry) {
@@ -193,14 +195,10 @@ impl Turn {
     }
 
     fn end(&mut self, task: &TaskId, outcome: &Outcome) {
-        let Agenda { history, working, aside, queue, .. } = &mut self.agenda;
-        let Some(job) = working.take_if(|job| job.request.task == *task) else {
-            aside.retain(|job| job.request.task != *task);
-            working.iter_mut().for_each(|job| job.joined.retain(|joined| joined.task != *task));
-            return queue.retain(
-                |arrival| !matches!(arrival, Arrival::Message(request) if request.task == *task),
-            );
+        let Some(job) = self.agenda.working.take_if(|job| job.request.task == *task) else {
+            return self.end_other(task, outcome);
         };
+        let history = &mut self.agenda.history;
         self.phase = Phase::Idle;
         // Without a note, the model would take an unanswered request for one still open.
         let text = match outcome {
@@ -212,6 +210,10 @@ impl Turn {
                         matches!(last, Exchange::Asked(_) | Exchange::Noted(_))
                     };
                     while history.pop_if(is_new).is_some() {}
+                    if let Some((Exchange::Summary { kept, .. }, rest)) = history.split_first_mut()
+                    {
+                        *kept = rest.len().min(*kept);
+                    }
                     if job.model_calls == 0 {
                         return;
                     }
@@ -220,9 +222,40 @@ impl Turn {
             }
             Outcome::Canceled => "[This request was canceled.]".to_owned(),
         };
-        let reply = Arc::new(Reply { text, ..Reply::default() });
-        history.push(Exchange::Round { reply, results: Arc::new([]) });
+        history.push(remark(text));
     }
+
+    /// Ends a task that is not the one whose turn it is.
+    fn end_other(&mut self, task: &TaskId, outcome: &Outcome) {
+        let Agenda { history, working, aside, queue, .. } = &mut self.agenda;
+        queue.retain(
+            |arrival| !matches!(arrival, Arrival::Message(request) if request.task == *task),
+        );
+        let was_aside = aside.extract_if(.., |job| job.request.task == *task).count() > 0;
+        match working {
+            None if was_aside => {
+                history.push(remark("[The work in the background was canceled.]".to_owned()))
+            }
+            None => {}
+            Some(job) => {
+                let joined = job.joined.extract_if(.., |joined| joined.task == *task).last();
+                // The model has read it, and would go on to do it.
+                if let Some(withdrawn) = joined.filter(|_| *outcome == Outcome::Canceled) {
+                    let quote = abridge(&text_of(&withdrawn.parts), QUOTE_BYTES);
+                    let parts = [Part::Text(format!(
+                        "[This message is withdrawn, so do no more for it: {quote}]"
+                    ))]
+                    .into();
+                    queue.push_back(Arrival::Note { task: job.request.task.clone(), parts });
+                }
+            }
+        }
+    }
+}
+
+/// Words in the model's place.
+fn remark(text: String) -> Exchange {
+    Exchange::Round { reply: Arc::new(Reply { text, ..Reply::default() }), results: Arc::new([]) }
 }
 
 fn give(arrival: &Arrival, job: &mut Job, history: &mut Vec<Exchange>) {

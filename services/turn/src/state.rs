@@ -89,6 +89,10 @@ impl Turn {
         self.open_call(call.index).filter(|(id, _)| id == call).map(|(_, asked)| asked)
     }
 
+    pub fn calls_in_round(&self) -> usize {
+        if let Phase::Calling { calls, .. } = &self.phase { calls.len() } else { 0 }
+    }
+
     /// The definition of the action that a person has approved for this call.
     pub fn approved(&self, call: &CallId) -> Option<&str> {
         let Call::Running { approved, .. } = self.call(call)? else { return None };

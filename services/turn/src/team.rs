@@ -5,13 +5,26 @@ use dispatchd_domain::{
     TaskId, Usage, abridge, text_of,
 };
 
-use crate::Turn;
+use crate::{Turn, state::Call};
 
 /// How many of those that have ended can still be read and sent to.
 const REMEMBERED: usize = 32;
 const BRIEF_BYTES: usize = 200;
 
 impl Turn {
+    /// Whether any task waits on a sub-agent that works for another, whose pauses are then its own too.
+    pub fn is_entangled(&self) -> bool {
+        let calls = self.calls();
+        self.team().iter().any(|sub_agent| {
+            let is_awaited = calls.iter().any(
+                |(_, call)| matches!(call, Call::Awaiting(ids) if ids.contains(&sub_agent.id)),
+            );
+            let awaiting = self.request().filter(|_| is_awaited).map(|request| &request.task);
+            let mut tasks = sub_agent.open.iter().map(|open| &open.owner).chain(awaiting);
+            tasks.next().is_some_and(|first| tasks.any(|other| other != first))
+        })
+    }
+
     pub(crate) fn assignments(&self) -> impl Iterator<Item = &Assignment> {
         self.team().iter().flat_map(|sub_agent| &sub_agent.open)
     }

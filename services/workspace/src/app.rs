@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use dispatchd_domain::{AppName, BuiltIn, SecretName};
+use dispatchd_domain::{AppName, BuiltIn, Performer, SecretName};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -79,6 +79,13 @@ impl App {
             tools_off: BTreeSet::new(),
             migrations: Vec::new(),
         }
+    }
+
+    /// A sub-agent's model is its own profile's, or else the nearest above it.
+    pub fn model_for(&self, performer: &Performer) -> &str {
+        let chosen =
+            performer.profiles().filter_map(|slug| self.profiles.get(slug)?.model.as_deref());
+        chosen.last().unwrap_or(&self.model)
     }
 
     /// The secrets that its actions take from the vault.

@@ -33,8 +33,8 @@ struct AmountFile {
     #[schemars(range(min = 0, max = 1_000_000_000))]
     usd: Option<f64>,
     /// Prompt and output tokens together, as a bare number.
-    #[schemars(range(max = 1_000_000_000_000_000_u64))]
-    tokens: Option<u64>,
+    #[schemars(range(min = 0, max = 1_000_000_000_000_000_u64))]
+    tokens: Option<f64>,
 }
 
 impl BudgetsFile {
@@ -62,7 +62,7 @@ impl BudgetsFile {
                 let remedy = "Write it like { usd: 1 } or { tokens: 200000 }, or remove the key.";
                 document.error(&place, flaw(format!("`{}` has no amount", span.key()), remedy));
             }
-            let limits = [(Unit::Usd, usd), (Unit::Tokens, tokens.map(|tokens| tokens as f64))];
+            let limits = [(Unit::Usd, usd), (Unit::Tokens, tokens)];
             budgets.extend(
                 limits
                     .into_iter()

@@ -52,19 +52,17 @@ impl Files {
         self.stamps
     }
 
+    /// For what the workspace depends on besides the files that are read as text.
+    pub(crate) fn depend_on(&mut self, digest: &str) {
+        self.digest.update(digest);
+    }
+
     pub(crate) fn revision(&self) -> String {
         hex::encode(&self.digest.clone().finalize()[..6])
     }
 
-    /// A digest of the file, if there is one that can be read.
-    pub(crate) fn fingerprint(&mut self, path: &str) -> Option<[u8; 32]> {
-        let path = Some(self.visit(path)).filter(|path| path.is_file())?;
-        let digest = Sha256::digest(fs::read(path).ok()?);
-        self.digest.update(digest);
-        Some(digest.into())
-    }
-
-    fn visit(&mut self, path: &str) -> PathBuf {
+    /// The file's full path. A change to it will cause a reload.
+    pub(crate) fn visit(&mut self, path: &str) -> PathBuf {
         let path = self.root.join(path);
         self.stamps.0.push((path.clone(), stamp(&path)));
         path

@@ -190,7 +190,7 @@ pub(crate) struct ModelFile {
     base_url: Option<String>,
     /// The key, as ${keys.NAME} or ${env.NAME}. Hosted providers default to their usual variable.
     api_key: Option<String>,
-    /// The model's window, in tokens. A conversation is compacted before it fills this.
+    /// The model's window in tokens, as a bare number. A conversation is compacted before it fills this.
     #[schemars(range(min = 256, max = 1_000_000_000))]
     context_window: Option<u32>,
     /// The most tokens in one reply, thinking included.
@@ -259,6 +259,18 @@ impl ModelFile {
         let base_url = self.base_url.as_deref().or(provider.default_url(env)).ok_or_else(nowhere);
         let base_url =
             document.check(&place("baseUrl"), base_url.and_then(|url| provider.versioned(url)));
+
+        if self
+            .max_output_tokens
+            .zip(self.context_window)
+            .is_some_and(|(output, window)| output >= window)
+        {
+            let remedy = "Lower it. The prompt and the reply share the window.";
+            document.warn(
+                &place("maxOutputTokens"),
+                flaw("`maxOutputTokens` leaves no room for a prompt", remedy),
+            );
+        }
 
         let usual_key = || provider.key_variables().iter().find_map(|variable| env.get(variable));
         let api_key = self.api_key.as_deref().or_else(usual_key).map(|key| key.trim().to_owned());

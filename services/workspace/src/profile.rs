@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
-    FileKind, Loader,
+    FileKind, Loader, Severity,
     app::{check_model, check_name},
     config::Config,
     document::Document,
@@ -65,6 +65,13 @@ impl Loader<'_> {
 
         let mut profiles = BTreeMap::<_, Profile>::new();
         for file in &self.list_inside(app, "agents").0 {
+            if file.is_folder || file.stem(YAML).is_some() {
+                let unread = flaw(
+                    "dispatchd does not read this",
+                    "A sub-agent is one Markdown file: agents/SLUG.md.",
+                );
+                self.problems.add(Severity::Warning, &file.path, 1, unread);
+            }
             let Some(slug) =
                 file.stem(&["md"]).map(str::to_lowercase).filter(|slug| slug != "readme")
             else {
@@ -112,7 +119,8 @@ fn allowed_tools(
         document.error("/tools", flaw("`tools` has no value", remedy));
     }
     let names = given?.placed("/tools");
-    if matches!(&names[..], [(_, only)] if only.eq_ignore_ascii_case(INHERIT)) {
+    if matches!(&names[..], [(_, only)] if [INHERIT, "all"].contains(&only.to_lowercase().as_str()))
+    {
         return None;
     }
     for (place, name) in names.iter().filter(|(_, name)| !known.contains(&name.as_str())) {

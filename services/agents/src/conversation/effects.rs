@@ -77,7 +77,10 @@ impl Conversation {
             (self.turn.tool_call(&id)?.clone(), self.turn.approved(&id).map(str::to_owned));
         let (tool, is_cut) =
             (abridge(call.target().0, QUOTE_BYTES), tools::is_cut(&request, &call));
-        let (asker, due) = (Arc::clone(&request), Due { id: id.clone(), call, marked, approved });
+        let (asker, due) = (
+            Arc::clone(&request),
+            Due { id: id.clone(), call, shown_bytes: self.shown_bytes(), marked, approved },
+        );
         let run = async move { tools::run(&agents, &asker, due).await };
         Some(self.offload(ctx, run, move |actor, mut result, _| {
             let effect = Effect::RunCall { call: id.clone(), marked };
@@ -99,11 +102,17 @@ impl Conversation {
         let workspace = &self.seat.agents.revision().workspace;
         let app = self.serving.as_ref().and_then(|(request, _)| workspace.apps.get(&request.app));
         let can_read_more = app.is_none_or(|app| !app.tools_off.contains(&BuiltIn::ReadMore));
-        if let Some(shown) =
-            tools::cut(call, text, workspace.limits.tool_result_bytes, can_read_more)
-        {
+        if let Some(shown) = tools::cut(call, text, self.shown_bytes(), can_read_more) {
             self.long_results.push((call.clone(), std::mem::replace(text, shown)));
         }
+    }
+
+    fn shown_bytes(&self) -> usize {
+        let workspace = &self.seat.agents.revision().workspace;
+        let share = |(request, _): &(Arc<Request>, _)| {
+            tools::shown_bytes(workspace, request, self.turn.calls_in_round())
+        };
+        self.serving.as_ref().map_or(workspace.limits.tool_result_bytes, share)
     }
 
     /// Tells those who follow this task, and those who follow its root.

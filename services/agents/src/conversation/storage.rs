@@ -73,6 +73,7 @@ impl Conversation {
             long_results: std::mem::take(&mut self.long_results),
             settlements: std::mem::take(&mut self.settlements),
             serving: self.turn.request().map(|request| request.task.clone()),
+            entangled: self.turn.is_entangled(),
             inbox_read: self.progress.read,
             took_notices: std::mem::take(&mut self.progress.took_notices),
             then,
@@ -115,7 +116,7 @@ impl Conversation {
                     actor.progress.unread |= !actor.seat.agents.store.claims_held_since(asked);
                     return then(actor, value, ctx);
                 }
-                Ok(None) => tracing::info!(%conversation, "the conversation has another owner now"),
+                Ok(None) => tracing::info!(%conversation, "the conversation has moved on without this actor"),
                 Err(error) => tracing::error!(%conversation, %error, "a conversation has stopped"),
             }
             ctx.stop();

@@ -2,16 +2,16 @@
 
 use std::{sync::Arc, time::Duration};
 
-use dispatchd_domain::{Budget, Code, Need, Pause, Request, Result, Span, Timestamp, Unit};
-use dispatchd_models::{Gauge, Prompt};
+use dispatchd_domain::{
+    Budget, Code, Exchange, Need, Pause, Reply, Request, Result, Span, Timestamp, Unit, Usage,
+};
+use dispatchd_models::{Gauge, Miss, Prompt, Remedy, tokens_of};
 use dispatchd_store::{Charge, Estimate, Reserved};
 use jiff::{civil::Date, tz::TimeZone};
 
 use super::Sitting;
 use crate::outage::outlasting;
 
-/// OpenAI refuses a lower limit.
-const LEAST_OUTPUT_TOKENS: u32 = 16;
 const FIRST_RETRY: Duration = Duration::from_millis(25);
 const SLOWEST_RETRY: Duration = Duration::from_secs(1);
 
@@ -26,6 +26,7 @@ pub(super) async fn reserve(
     sitting: &Sitting,
     prompt: &Prompt,
     gauge: Option<Gauge>,
+    needed_output: u32,
 ) -> Result<Funds> {
     let Sitting { agents, claim, job, attempt, .. } = sitting;
     let budgets = agents.revision().workspace.budgets.clone();
@@ -45,7 +46,8 @@ pub(super) async fn reserve(
                 per_output_token,
             }
         };
-        let output = LEAST_OUTPUT_TOKENS.min(gauge.output_tokens)..=gauge.output_tokens;
+        let output = gauge.least_output_tokens.max(needed_output).min(gauge.output_tokens)
+            ..=gauge.output_tokens;
         let estimate =
             Estimate { attempt: *attempt, output, charges: budgets.iter().map(charge).collect() };
         match outlasting(|| agents.store.budget_reserve(claim, estimate.clone())).await? {
@@ -63,6 +65,21 @@ pub(super) async fn reserve(
             None => return Err(Code::Internal.because("The conversation has another owner now.")),
         }
         pause = SLOWEST_RETRY.min(pause * 2);
+    }
+}
+
+/// What a call counts for. One that has been answered is never free, whatever its provider says.
+pub(super) fn bill(prompt: &Prompt, gauge: Gauge, answer: &Result<Reply, Miss>) -> Usage {
+    let estimate = |output| gauge.usage(prompt.tokens(), output);
+    match answer {
+        Ok(reply) if reply.usage.input == 0 => estimate(tokens_of(&Exchange::Round {
+            reply: Arc::new(reply.clone()),
+            results: Arc::new([]),
+        })),
+        Err(Miss { usage, remedy: Some(Remedy::MoreOutput), .. }) if usage.input == 0 => {
+            estimate(prompt.output_limit.unwrap_or_default() as usize)
+        }
+        Ok(Reply { usage, .. }) | Err(Miss { usage, .. }) => *usage,
     }
 }
 

@@ -33,10 +33,13 @@ impl Compaction {
             return None;
         }
         let sizes: Vec<_> = history.iter().map(tokens_of).collect();
-        let can_go = |place: &usize| match &history[*place] {
-            Exchange::Summary { text, .. } => is_forced && text.len() > 2 * SMALL_SUMMARY_BYTES,
-            Exchange::Asked(_) | Exchange::Noted(_) | Exchange::Round { .. } => !open_work[*place],
+        let sum = |end: usize, counts: &dyn Fn(usize) -> bool| {
+            (0..end).filter(|place| counts(*place)).map(|place| sizes[place]).sum::<usize>()
         };
+        // No summary makes room for requests that are far too long by themselves.
+        if room.is_some_and(|room| sum(history.len(), &|place| open_work[place]) > room / 2 * 3) {
+            return None;
+        }
 
         // The newest quarter stays word for word, and the last exchange unless nothing else can go.
         let scale = sizes.iter().sum::<usize>().min(room.unwrap_or(usize::MAX));
@@ -44,10 +47,11 @@ impl Compaction {
             *sum += size;
             (*sum <= scale / 4).then_some(())
         });
-        let first = (0..history.len()).find(can_go)?;
+        let first = first_to_go(history, open_work)?;
         let end = (history.len() - tail.count().max(1)).max(if is_forced { first + 1 } else { 0 });
-        let gain: usize = (0..end).filter(can_go).map(|place| sizes[place]).sum();
-        if !is_forced && gain <= room? / 10 {
+        let is_gain =
+            |place: usize| !open_work[place] && !matches!(history[place], Exchange::Summary { .. });
+        if !is_forced && sum(end, &is_gain) <= room? / 10 {
             return None;
         }
 
@@ -61,14 +65,18 @@ impl Compaction {
             }
             (transcript, covers) = (transcript + &text + "\n\n", place + 1);
         }
-        let replaced: usize =
-            (0..end).filter(|place| !open_work[*place]).map(|place| sizes[place]).sum();
+        let replaced = sum(covers, &|place| !open_work[place]);
         let fair = (replaced * BYTES_PER_TOKEN / 4).clamp(SMALL_SUMMARY_BYTES, MAX_SUMMARY_BYTES);
         Some(Self {
             covers,
             transcript,
             max_summary_bytes: room.map_or(fair, |room| fair.min(room * BYTES_PER_TOKEN / 4)),
         })
+    }
+
+    /// A budget must pay for this much, or the summary would be cut and the rest lost for good.
+    pub(super) fn output_tokens(&self) -> u32 {
+        (self.max_summary_bytes / BYTES_PER_TOKEN).try_into().unwrap_or(u32::MAX)
     }
 
     /// The transcript goes as text, so it needs no tools and holds no signed thinking.
@@ -89,6 +97,16 @@ impl Compaction {
         let text = if text.trim().is_empty() { &self.transcript } else { text };
         Summary { text: clip(text.trim(), self.max_summary_bytes), covers: self.covers, usage }
     }
+}
+
+/// The exchange that a compaction must at least replace. Each one thus shortens the history, or
+/// else its summary to a quarter, and so a run of them ends.
+fn first_to_go(history: &[Exchange], open_work: &[bool]) -> Option<usize> {
+    let is_done =
+        |place: &usize| !open_work[*place] && !matches!(history[*place], Exchange::Summary { .. });
+    let has_long_summary = matches!(history.first()?, Exchange::Summary { text, .. } if text.len() > 2 * SMALL_SUMMARY_BYTES);
+    let last = history.len() - 1;
+    (0..last).find(is_done).or(has_long_summary.then_some(0)).or(Some(last).filter(is_done))
 }
 
 fn spell(exchange: &Exchange) -> String {

@@ -87,13 +87,20 @@ impl Sitting {
         }
 
         let mut prompt = prompt::assemble(errand, std::mem::take(&mut self.history));
-        let gauge = Gauge::of(&pinned.workspace.models, errand.model());
+        let model = errand.app.model_for(&request.performer);
+        let gauge = Gauge::of(&pinned.workspace.models, model);
         let overflows = self.job.overflows;
         let compaction = gauge
             .and_then(|gauge| Compaction::due(&prompt, &self.open_work, gauge.room, overflows));
         let can_shorten = |prompt: &Prompt, open_work: &[bool]| {
             overflows < MAX_OVERFLOWS
-                && Compaction::due(prompt, open_work, None, overflows + 1).is_some()
+                && Compaction::due(
+                    prompt,
+                    open_work,
+                    gauge.and_then(|gauge| gauge.room),
+                    overflows + 1,
+                )
+                .is_some()
         };
 
         let mut summary_prompt = compaction.as_ref().map(|compaction| compaction.prompt(&request));
@@ -101,7 +108,8 @@ impl Sitting {
             Some(summary_prompt) => (summary_prompt, &mut ()),
             None => (&mut prompt, speech),
         };
-        match budget::reserve(self, asked, gauge).await? {
+        let needed_output = compaction.as_ref().map_or(0, Compaction::output_tokens);
+        match budget::reserve(self, asked, gauge, needed_output).await? {
             Funds::Unlimited => {}
             Funds::OutputTokens(limit) => {
                 (asked.output_limit, self.spent) = (Some(limit), Some(Usage::default()))
@@ -109,14 +117,9 @@ impl Sitting {
             Funds::Short(pause) => return Ok(Pondered::Other(Thought::Paused(pause))),
         }
         let keys = VaultedKeys { agents: &self.agents, request: &request };
-        let answer = self
-            .agents
-            .models
-            .reply(&pinned.workspace.models, errand.model(), asked, &keys, speech)
-            .await;
-        self.spent = self
-            .spent
-            .and(Some(answer.as_ref().map_or_else(|miss| miss.usage, |reply| reply.usage)));
+        let answer =
+            self.agents.models.reply(&pinned.workspace.models, model, asked, &keys, speech).await;
+        self.spent = self.spent.and(gauge).map(|gauge| budget::bill(asked, gauge, &answer));
 
         Ok(Pondered::Other(match (answer, compaction) {
             (Ok(reply), None) => return Ok(Pondered::Reply(reply, member)),

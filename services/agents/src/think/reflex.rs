@@ -30,7 +30,9 @@ pub(super) fn mentions(errand: Errand<'_>, history: &[Exchange]) -> Option<Reply
         return None;
     }
     let mut spawns = Vec::new();
-    for exchange in history.rsplit(|exchange| matches!(exchange, Exchange::Round { .. })).next()? {
+    // A compaction keeps an open request, and may take away the round that has handed it on.
+    let fresh = history.get(Exchange::compacted_in(history)..)?;
+    for exchange in fresh.rsplit(|exchange| matches!(exchange, Exchange::Round { .. })).next()? {
         let Exchange::Asked(request) = exchange else { continue };
         let task = text_of(&request.parts);
         let slugs = mentioned(&task, |slug| profiles.contains_key(slug));

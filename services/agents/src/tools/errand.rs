@@ -38,14 +38,6 @@ impl<'a> Errand<'a> {
         self.app.profiles.get(self.request.performer.profile()?)
     }
 
-    /// A key of [`Workspace::models`].
-    pub(crate) fn model(self) -> &'a str {
-        self.profiles()
-            .filter_map(|profile| profile.model.as_deref())
-            .last()
-            .unwrap_or(&self.app.model)
-    }
-
     /// Each profile above a sub-agent limits it too, so it never has more than the one that spawned it.
     pub(crate) fn may_use(self, tool: &str) -> bool {
         let is_listed = || {

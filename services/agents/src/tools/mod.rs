@@ -19,7 +19,10 @@ use dispatchd_models::Tool;
 use dispatchd_turn::Plan;
 use serde_json::Value;
 
-pub(crate) use self::{errand::Errand, read_more::cut};
+pub(crate) use self::{
+    errand::Errand,
+    read_more::{cut, shown_bytes},
+};
 use crate::Agents;
 
 /// Bounds the work that one reply can start.
@@ -37,6 +40,8 @@ struct Planning<'a> {
 pub(crate) struct Due {
     pub(crate) id: CallId,
     pub(crate) call: ToolCall,
+    /// How much of its result the model is shown.
+    pub(crate) shown_bytes: usize,
     /// Whether the journal records its start.
     pub(crate) marked: bool,
     /// The definition of the action that a person has approved.
@@ -83,7 +88,7 @@ fn plan_one(errand: Errand<'_>, call: &ToolCall, planning: &Planning<'_>) -> Res
     if let Some(text) = input.as_str() {
         let text = abridge(text, 200);
         return Err(Code::InvalidInput.because(format!(
-            "The arguments of {} are not a JSON object: {text}",
+            "The arguments of {} are not a JSON object, but this text: {text}",
             abridge(name, 80)
         )));
     }
@@ -112,7 +117,7 @@ pub(crate) async fn run(agents: &Agents, request: &Request, due: Due) -> CallRes
     let input = due.call.target().1;
     match built_in(errand, &due.call)? {
         Some(BuiltIn::RequestSecret) => request_secret::run(agents, errand, input).await,
-        Some(BuiltIn::ReadMore) => read_more::run(agents, errand, &due.id, input).await,
+        Some(BuiltIn::ReadMore) => read_more::run(agents, &due, input).await,
         Some(_) | None => action::run(agents, errand, &revision.databases, &due).await,
     }
 }
@@ -138,7 +143,9 @@ fn built_in(errand: Errand<'_>, call: &ToolCall) -> Result<Option<BuiltIn>> {
 
 fn no_such_tool(errand: Errand<'_>, name: &str) -> Error {
     let names: Vec<_> = offered(errand).into_iter().map(|tool| tool.name).collect();
-    let known = if names.is_empty() {
+    let known = if names.iter().any(|name| name == BuiltIn::ToolSearch.name()) {
+        format!("Find its name with {}", BuiltIn::ToolSearch)
+    } else if names.is_empty() {
         "You have no tools".to_owned()
     } else {
         format!("The tools are: {}", names.join(", "))

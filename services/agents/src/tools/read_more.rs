@@ -1,11 +1,12 @@
 //! `read-more`: the rest of a result that was too long to show whole.
 
-use dispatchd_domain::{BuiltIn, CallId, CallResult, Code, abridge};
-use dispatchd_models::Tool;
+use dispatchd_domain::{BuiltIn, CallId, CallResult, Code, Request, abridge};
+use dispatchd_models::{BYTES_PER_TOKEN, Gauge, Tool};
 use dispatchd_store::Excerpt;
+use dispatchd_workspace::Workspace;
 use serde_json::{Value, json};
 
-use super::{Errand, invalid, object_of, text};
+use super::{Due, invalid, object_of, text};
 use crate::{Agents, outage::outlasting};
 
 const TOOL: BuiltIn = BuiltIn::ReadMore;
@@ -19,6 +20,20 @@ pub(super) fn tool() -> Tool {
     }
 }
 
+/// How much of a result the model is shown. A round's results together take at most half of its window.
+pub(crate) fn shown_bytes(
+    workspace: &Workspace,
+    request: &Request,
+    calls_in_round: usize,
+) -> usize {
+    const LEAST: usize = 1000;
+    let app = workspace.apps.get(&request.app);
+    let room =
+        app.and_then(|app| Gauge::of(&workspace.models, app.model_for(&request.performer))?.room);
+    let share = room.map_or(usize::MAX, |room| room * BYTES_PER_TOKEN / 2 / calls_in_round.max(2));
+    workspace.limits.tool_result_bytes.min(share.max(LEAST))
+}
+
 /// What the model is shown of `call`'s result, if that is not all of it.
 pub(crate) fn cut(call: &CallId, whole: &str, limit: usize, can_read_more: bool) -> Option<String> {
     (whole.len() > limit).then(|| {
@@ -27,12 +42,7 @@ pub(crate) fn cut(call: &CallId, whole: &str, limit: usize, can_read_more: bool)
     })
 }
 
-pub(super) async fn run(
-    agents: &Agents,
-    errand: Errand<'_>,
-    own: &CallId,
-    input: &Value,
-) -> CallResult {
+pub(super) async fn run(agents: &Agents, due: &Due, input: &Value) -> CallResult {
     let name = text(TOOL, input, "result")?;
     let offset = input["offset"].as_u64().and_then(|offset| usize::try_from(offset).ok());
     let offset = offset.ok_or_else(|| invalid(TOOL, "`offset` must be a whole number, from 0"))?;
@@ -49,8 +59,8 @@ pub(super) async fn run(
         .split_once(':')
         .and_then(|(position, index)| Some((position.parse().ok()?, index.parse().ok()?)));
     let (position, index) = named.ok_or_else(missing)?;
-    let call = CallId { position, index, ..own.clone() };
-    let range = offset..offset.saturating_add(errand.workspace.limits.tool_result_bytes);
+    let call = CallId { position, index, ..due.id.clone() };
+    let range = offset..offset.saturating_add(due.shown_bytes);
     let excerpt = outlasting(|| agents.store.long_result_read(&call, range.clone())).await?;
     Ok(noted(excerpt.ok_or_else(missing)?, Some(&call)))
 }

@@ -13,6 +13,8 @@ const MAX_LISTED: usize = 40;
 const MAX_FOUND: usize = 8;
 /// Keeps a search quick, whatever the model writes.
 const MAX_WORDS: usize = 32;
+/// So that "cancellation" finds `cancel-order`.
+const STEM_BYTES: usize = 6;
 const MAX_NAMES: usize = 1000;
 
 /// The two tools, if the agent has too many actions to list.
@@ -50,6 +52,7 @@ pub(super) fn find(errand: Errand<'_>, input: &Value) -> String {
     );
     for word in words {
         let stem = word.strip_suffix('s').filter(|stem| stem.len() > 2).unwrap_or(word);
+        let stem = &stem[..stem.floor_char_boundary(STEM_BYTES)];
         let hits = Vec::from_iter(texts.iter().map(|(_, name, about)| {
             2 * usize::from(name.contains(stem)) + usize::from(about.contains(stem))
         }));

@@ -1,6 +1,9 @@
 //! The grammar of the commands that use the admin API.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    str::FromStr,
+    time::{Duration, SystemTime},
+};
 
 use clap::{Args, Subcommand, ValueEnum, builder::RangedU64ValueParser};
 use dispatchd_domain::{Code, Result, Role};
@@ -233,10 +236,10 @@ pub(crate) enum Tasks {
     Extend {
         id: String,
         /// The US dollars to add
-        #[arg(long, value_name = "AMOUNT")]
+        #[arg(long, value_name = "AMOUNT", value_parser = amount::<f64>)]
         usd: Option<f64>,
         /// The tokens to add
-        #[arg(long, value_name = "N")]
+        #[arg(long, value_name = "N", value_parser = amount::<i64>)]
         tokens: Option<i64>,
     },
 }
@@ -421,6 +424,13 @@ impl Limit {
     pub(crate) fn count(&self) -> usize {
         self.given().unwrap_or(50)
     }
+}
+
+fn amount<T: FromStr>(text: &str) -> Result<T, &'static str> {
+    text.trim()
+        .trim_start_matches('$')
+        .parse()
+        .map_err(|_| "write a bare number, such as 5 or 200000")
 }
 
 fn span(text: &str) -> Result<Duration, &'static str> {

@@ -1,13 +1,24 @@
 //! `needsApproval` and `approval`: when a call waits for a person, and for whom.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use dispatchd_domain::{GROUP_PREFIX, SERVICE_PREFIX};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 
-use crate::{Allow, Expression, People, document::Document, limits::Quantity, problem::flaw};
+use crate::{
+    Allow, Expression, People, Schema,
+    document::Document,
+    limits::Quantity,
+    problem::{Flaw, flaw, unknown},
+};
 
 const DEFAULT_EXPIRY: Duration = Duration::from_hours(7 * 24);
 const LONGEST_EXPIRY_DAYS: u32 = 365;
@@ -15,12 +26,14 @@ const LONGEST_EXPIRY_DAYS: u32 = 365;
 #[derive(Debug)]
 pub struct Gate {
     /// `None` if every call needs approval.
-    pub(super) condition: Option<Expression>,
+    condition: Option<Expression>,
     /// Emails and `group:NAME` entries. `None` if the requester decides.
     pub by: Option<BTreeSet<String>>,
     pub expires: Duration,
-    /// A digest of the action's file and of its program, to which an approval is bound.
+    /// A digest of the action's file and of its programs, to which an approval is bound.
     pub definition: String,
+    /// Each with its digest, if it could be read.
+    programs: Vec<(PathBuf, Option<[u8; 32]>)>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -48,11 +61,27 @@ impl Gate {
         self.condition.as_ref().map(verdict) != Some(Ok(false.into()))
     }
 
+    /// A program is read when it runs, which may be after a change that no reload has followed.
+    pub fn has_its_programs(&self) -> bool {
+        self.programs.iter().all(|(path, then)| fingerprint(path) == *then)
+    }
+
+    /// Binds it to what the action's file says, whatever its layout, and to the programs that it runs.
+    pub(super) fn bound(self, mut written: Value, programs: Vec<PathBuf>) -> Self {
+        let programs =
+            Vec::from_iter(programs.into_iter().map(|path| (path.clone(), fingerprint(&path))));
+        written.sort_all_objects();
+        let digests = programs.iter().map(|(_, digest)| digest.unwrap_or_default());
+        let definition =
+            digests.fold(Sha256::new_with_prefix(written.to_string()), Digest::chain_update);
+        Self { definition: hex::encode(definition.finalize()), programs, ..self }
+    }
+
     pub(super) fn resolve(
         document: &mut Document<'_>,
         condition: Option<Condition>,
         approval: Option<ApprovalFile>,
-        people: Option<&People>,
+        (input, people): (Option<&Schema>, Option<&People>),
     ) -> Option<Self> {
         // A key that was emptied or forgotten must not take the guard away.
         for place in ["/needsApproval", "/approval/by"] {
@@ -74,21 +103,56 @@ impl Gate {
 
         let ApprovalFile { by, expires } = approval.unwrap_or_default();
         let by = by.map(|list| approvers(document, &list, people));
-        let expires = expires
-            .and_then(|given| document.check("/approval/expires", given.days(LONGEST_EXPIRY_DAYS)));
+        let expires = expires.and_then(|given| document.check("/approval/expires", expiry(&given)));
         let condition = match condition? {
             Condition::Flag(false) => return None,
             Condition::Flag(true) => None,
-            Condition::Cel(source) => {
-                document.check("/needsApproval", Expression::compile(&source, &["input", "user"]))
-            }
+            Condition::Cel(source) => compile(document, &source, input),
         };
         Some(Self {
             condition,
             by,
             expires: expires.unwrap_or(DEFAULT_EXPIRY),
             definition: String::new(),
+            programs: Vec::new(),
         })
+    }
+}
+
+fn compile(
+    document: &mut Document<'_>,
+    source: &str,
+    input: Option<&Schema>,
+) -> Option<Expression> {
+    const PLACE: &str = "/needsApproval";
+    // A misspelt field would ask for every call, and nobody would know why.
+    let fields =
+        Vec::from_iter(input.into_iter().flat_map(Schema::fields).map(|(name, _)| name.as_str()));
+    for path in source.split(|c: char| !c.is_alphanumeric() && !"._".contains(c)) {
+        let (known, field) = match path.split('.').collect::<Vec<_>>()[..] {
+            ["input", field, ..] if !fields.is_empty() => (&fields[..], field),
+            ["user", field, ..] => (&["email", "org"][..], field),
+            _ => continue,
+        };
+        if !known.contains(&field) && !source.contains(&format!("{field}(")) {
+            document.warn(PLACE, unknown("field", field, known.iter().copied()));
+        }
+    }
+    let remedy = "Write true, or a condition over `input` and `user` such as input.cents > 5000.";
+    document.check(
+        PLACE,
+        Expression::compile(source, &["input", "user"])
+            .map_err(|wrong| flaw(wrong.message, remedy)),
+    )
+}
+
+/// Elsewhere a bare number is seconds, which nobody means here.
+fn expiry(given: &Quantity) -> Result<Duration, Flaw> {
+    match given {
+        Quantity::Bare(number) => {
+            Err(flaw(format!("`{number}` has no unit"), "Write it like 30m, 72h or 7d."))
+        }
+        Quantity::Text(_) => given.days(LONGEST_EXPIRY_DAYS),
     }
 }
 
@@ -112,4 +176,8 @@ fn approvers(
         .into_iter()
         .chain(groups.iter().map(|group| format!("{GROUP_PREFIX}{group}")))
         .collect()
+}
+
+fn fingerprint(path: &Path) -> Option<[u8; 32]> {
+    Some(Sha256::digest(fs::read(path).ok()?).into())
 }

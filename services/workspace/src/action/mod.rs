@@ -9,7 +9,7 @@ mod substitution;
 
 use std::{
     collections::BTreeMap,
-    path::{Component, Path},
+    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -17,7 +17,6 @@ use dispatchd_domain::{BuiltIn, Redactor, SecretNeed};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use sha2::{Digest, Sha256};
 
 pub use self::{
     command::CommandRunner,
@@ -38,6 +37,8 @@ use crate::{
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+const SCRIPTS: [&str; 13] =
+    ["bash", "cjs", "jar", "js", "lua", "mjs", "php", "pl", "py", "r", "rb", "sh", "ts"];
 
 #[derive(Debug)]
 pub struct Action {
@@ -184,7 +185,12 @@ impl Loader<'_> {
             .output_schema
             .and_then(|schema| Schema::compile(schema.into(), &mut document, "/outputSchema"));
         let allow = Allow::resolve(&mut document, file.allow, people);
-        let gate = Gate::resolve(&mut document, file.needs_approval, file.approval, people);
+        let gate = Gate::resolve(
+            &mut document,
+            file.needs_approval,
+            file.approval,
+            (input.as_ref(), people),
+        );
         let written = document.value.clone();
         let timeout =
             file.timeout.and_then(|timeout| document.check("/timeout", timeout.duration()));
@@ -209,6 +215,8 @@ impl Loader<'_> {
             .map(Runner::Command);
         let (Substitution { redactor, secrets, .. }, runner) =
             (substitution, http.or(sql).or(command)?);
+        let gate = gate.map(|gate| gate.bound(written, self.programs(path, &runner)));
+        gate.iter().for_each(|gate| self.files.depend_on(&gate.definition));
         Some(Action {
             name: name.to_owned(),
             description: file.description.trim().to_owned(),
@@ -220,34 +228,33 @@ impl Loader<'_> {
             idempotent: file.idempotent,
             agent_tool: file.agent_tool.unwrap_or(true),
             allow,
-            gate: gate
-                .map(|gate| Gate { definition: self.definition(path, written, &runner), ..gate }),
+            gate,
             timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
             result,
             runner,
         })
     }
 
-    /// A digest of what the file says, whatever its layout, and of the files that its command names.
-    fn definition(&mut self, path: &str, mut written: Value, runner: &Runner) -> String {
-        written.sort_all_objects();
-        let mut digest = Sha256::new_with_prefix(written.to_string());
-        if let (Runner::Command(command), Some(app)) = (runner, Path::new(path).ancestors().nth(2))
-        {
-            // Only the app's own: an interpreter may differ from node to node.
-            let is_inside = |word: &&Path| {
-                word.components()
-                    .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
-            };
-            for word in
-                command.arguments.iter().chain([&command.program]).map(Path::new).filter(is_inside)
-            {
-                digest.update(
-                    self.files.fingerprint(&app.join(word).to_string_lossy()).unwrap_or_default(),
-                );
-            }
-        }
-        hex::encode(digest.finalize())
+    /// The app's own programs that the action runs. Other files that it names may be its data.
+    fn programs(&mut self, path: &str, runner: &Runner) -> Vec<PathBuf> {
+        let (Runner::Command(command), Some(app)) = (runner, Path::new(path).ancestors().nth(2))
+        else {
+            return Vec::new();
+        };
+        let is_script = |word: &&String| {
+            word.rsplit_once('.')
+                .is_some_and(|(_, extension)| SCRIPTS.contains(&extension.to_lowercase().as_str()))
+        };
+        let words = command
+            .arguments
+            .iter()
+            .filter(is_script)
+            .chain(Some(&command.program).filter(|program| program.contains('/')));
+        // An interpreter elsewhere may differ from node to node.
+        words
+            .filter(|word| Path::new(word).is_relative())
+            .map(|word| self.files.visit(&app.join(word).to_string_lossy()))
+            .collect()
     }
 }
 

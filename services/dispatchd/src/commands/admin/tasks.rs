@@ -38,7 +38,7 @@ pub(super) async fn run(api: &Api<'_>, verb: Tasks) -> Result<bool> {
                 .await)?;
             api.tell(
                 &task,
-                format_args!("The budget is raised, and the task {} goes on.", task.id),
+                format_args!("The budget is extended, and the task {} tries again.", task.id),
             )?;
             see_through(api, task.id).await?;
         }

@@ -1,10 +1,19 @@
 //! Reading lines, with editing and history.
 
-use std::io::{self, IsTerminal};
+use std::{
+    io::{self, IsTerminal},
+    time::Duration,
+};
 
 use dispatchd_domain::{Code, Error, Result};
-use rustix::termios::{QueueSelector, tcflush};
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    io::retry_on_intr,
+    termios::{QueueSelector, tcflush},
+};
 use rustyline::{Config, DefaultEditor, error::ReadlineError};
+
+const KEY_POLL: Duration = Duration::from_millis(50);
 
 pub(super) struct Keyboard(Option<DefaultEditor>);
 
@@ -27,6 +36,7 @@ impl Keyboard {
         let (line, editor) = reading.await.map_err(unreadable)?;
         self.0 = Some(editor);
         match line {
+            Ok(line) if is_farewell(&line) => Ok(Typed::End),
             Ok(line) => Ok(Typed::Line(line)),
             Err(ReadlineError::Interrupted) => Ok(Typed::Interrupt),
             Err(ReadlineError::Eof) => Ok(Typed::End),
@@ -41,6 +51,28 @@ impl Keyboard {
         }
         self.read(prompt).await
     }
+}
+
+/// Returns when the person leaves. The editor cannot be interrupted, so this reads without it, and
+/// other lines are dropped.
+pub(super) async fn farewell() -> Result<()> {
+    let (stdin, mut line) = (io::stdin(), [0; 256]);
+    loop {
+        let mut typed = [PollFd::new(&stdin, PollFlags::IN)];
+        if retry_on_intr(|| poll(&mut typed, Some(&Timespec::default()))).map_err(unreadable)? == 0
+        {
+            tokio::time::sleep(KEY_POLL).await;
+            continue;
+        }
+        let length = rustix::io::read(&stdin, &mut line).map_err(unreadable)?;
+        if length == 0 || is_farewell(&String::from_utf8_lossy(&line[..length])) {
+            return Ok(());
+        }
+    }
+}
+
+fn is_farewell(line: &str) -> bool {
+    matches!(line.trim(), "/exit" | "/quit")
 }
 
 fn unreadable(cause: impl std::fmt::Display) -> Error {

@@ -4,7 +4,10 @@ mod keyboard;
 mod markdown;
 mod screen;
 
-use std::ops::ControlFlow::{self, Break, Continue};
+use std::{
+    fmt::Display,
+    ops::ControlFlow::{self, Break, Continue},
+};
 
 use dispatchd_a2a::{
     text_of,
@@ -14,7 +17,7 @@ use dispatchd_domain::{Code, ContextId, Result};
 use serde_json::{Value, json};
 
 use self::{
-    keyboard::{Keyboard, Typed},
+    keyboard::{Keyboard, Typed, farewell},
     screen::Screen,
 };
 use super::invoke::spending;
@@ -40,7 +43,9 @@ pub(super) async fn run(settings: &Settings, chat: &Chat) -> Result<()> {
             None => ContextId::generate().to_string(),
         };
         let (keyboard, screen) = (Keyboard::new()?, Screen::new(settings));
-        Session { client: &client, app: &chat.app, context, keyboard, screen }.talk().await
+        Session { client: &client, app: &chat.app, context, keyboard, screen, has_deferred: false }
+            .talk()
+            .await
     })
     .await
 }
@@ -51,6 +56,8 @@ struct Session<'a> {
     context: String,
     keyboard: Keyboard,
     screen: Screen,
+    /// Whether the present task has waited for someone else.
+    has_deferred: bool,
 }
 
 /// `Break` means that the person is leaving.
@@ -79,7 +86,6 @@ impl Session<'_> {
         while flow.is_continue() {
             flow = match self.keyboard.read("> ").await? {
                 Typed::End => Break(()),
-                Typed::Line(line) if matches!(line.trim(), "/exit" | "/quit") => Break(()),
                 Typed::Line(line) if !line.trim().is_empty() => {
                     let turn = self.see_through(None, Next::Send(self.message(&line, None))).await;
                     // A message that is refused does not end the chat.
@@ -116,7 +122,9 @@ impl Session<'_> {
         let (mut follower, mut attended) = (Follower::new(self.client, self.app), Vec::new());
         follower.task = task;
         self.screen.begin();
+        self.has_deferred = false;
         loop {
+            let is_left_to_others = matches!(next, Next::Wait) && self.has_deferred;
             let hear = |heard: Heard<'_>| self.screen.hear(heard);
             let follow = async {
                 match &next {
@@ -129,6 +137,7 @@ impl Session<'_> {
             tokio::select! {
                 followed = follow => followed?,
                 Ok(()) = tokio::signal::ctrl_c() => follower.cancel().await?,
+                left = farewell(), if is_left_to_others => return left.map(Break),
             }
             let Some(task) = &follower.task else { return Ok(Continue(())) };
             if task.status.state.is_terminal() {
@@ -168,14 +177,17 @@ impl Session<'_> {
             Wait::Budget(_) => {
                 self.screen
                     .attention(task.status.message.as_ref().map(text_of).unwrap_or_default());
-                self.screen.note(format_args!("To go on: dispatchd tasks extend {}", task.id));
-                Ok(match self.keyboard.read("Enter to wait for that: ").await? {
-                    Typed::Line(_) => Next::Look,
-                    Typed::Interrupt => Next::Cancel,
-                    Typed::End => Next::Leave,
-                })
+                Ok(self.defer(format_args!("an admin: dispatchd tasks extend {}", task.id)))
             }
         }
+    }
+
+    fn defer(&mut self, to: impl Display) -> Next {
+        self.screen.note(format_args!(
+            "Waiting for {to}\nCtrl-C cancels. Ctrl-D leaves, and it goes on waiting."
+        ));
+        self.has_deferred = true;
+        Next::Look
     }
 
     async fn decide(&mut self, id: &str, approval: &Value) -> Result<Next> {
@@ -183,10 +195,16 @@ impl Session<'_> {
             ["app", "action"].map(|field| approval[field].as_str().unwrap_or_default());
         self.screen.attention(format_args!("{app}/{action} needs approval ({id}):"));
         self.screen.plain(format_args!("{:#}", approval["input"]));
+        let command = format!("dispatchd approvals approve|deny {id}");
+        // Where approvers are named, the one who asked is never among them.
+        if let Some(by) = approval["by"].as_array() {
+            let by = Vec::from_iter(by.iter().filter_map(Value::as_str)).join(" or ");
+            return Ok(self.defer(format_args!("{by}: {command}")));
+        }
         loop {
             let line = match self
                 .keyboard
-                .read_afresh("Approve? (y)es, (n)o [note], or (w)ait for someone else: ")
+                .read_afresh("Approve? (y)es, (n)o [note], or (w)ait: ")
                 .await?
             {
                 Typed::Line(line) => line,
@@ -197,7 +215,7 @@ impl Session<'_> {
             let decision = match word.trim_end_matches([',', '.']).to_lowercase().as_str() {
                 "y" | "yes" | "approve" => "approve",
                 "n" | "no" | "deny" => "deny",
-                "w" | "wait" => break,
+                "w" | "wait" => return Ok(self.defer(command)),
                 _ => continue,
             };
             match self
@@ -213,8 +231,6 @@ impl Session<'_> {
                 Err(error) => self.screen.error(&error.message),
             }
         }
-        self.screen.note(format_args!("Waiting for: dispatchd approvals approve|deny {id}"));
-        Ok(Next::Look)
     }
 
     async fn reply(&mut self, task: &wire::Task, question: &Value) -> Result<Next> {
