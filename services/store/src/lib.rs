@@ -11,6 +11,7 @@ mod audit;
 mod budget;
 mod cancel;
 mod claim;
+mod consequence;
 mod engine;
 mod error;
 mod event;

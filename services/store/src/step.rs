@@ -3,14 +3,11 @@
 use std::sync::Arc;
 
 use dispatchd_domain::{
-    Audit, CallId, Entry, JOURNAL_FORMAT, Notice, Outcome, Request, Result, TaskId, Timestamp,
-    Usage,
+    Audit, CallId, Entry, JOURNAL_FORMAT, Notice, Outcome, Result, TaskId, Timestamp, Usage,
 };
 use sqlx::{AssertSqlSafe, Row};
 
-use crate::{
-    Aftermath, Claim, Ending, Store, Wake, engine::Tx, inbox, json::encode, task, writer::Write,
-};
+use crate::{Aftermath, Claim, Store, engine::Tx, inbox, json::encode, writer::Write};
 
 /// Keeps a statement's parameters, and the number of distinct statements, small.
 const ENTRIES_PER_INSERT: usize = 8;
@@ -83,20 +80,7 @@ impl Write for Commit {
     type Output = Option<Stepped>;
 
     async fn run(&self, tx: &mut Tx<'_>) -> sqlx::Result<Self::Output> {
-        if self
-            .step
-            .entries
-            .iter()
-            .any(|entry| matches!(entry, Entry::Paused { .. } | Entry::Dismissed(_)))
-        {
-            tx.lock(self.claim.root()).await?;
-        }
-        for entry in &self.step.entries {
-            if let Entry::Ended { reply_to: Some(call), .. } = entry {
-                tx.lock(&call.conversation).await?;
-            }
-        }
-
+        tx.lock_for(&self.claim, &self.step.entries).await?;
         let (mut inbox_written, mut then) = (self.step.inbox_read, self.step.then);
         while !self.advance(tx, inbox_written, then).await? {
             match self.diagnose(tx).await? {
@@ -114,7 +98,7 @@ impl Write for Commit {
 
         self.append(tx).await?;
         tx.audit(&self.step.audits).await?;
-        let aftermath = self.carry_out(tx).await?;
+        let aftermath = tx.carry_out(&self.claim, &self.step.entries).await?;
         for (attempt, spent) in &self.step.settlements {
             tx.budget_settle(&self.claim, *attempt, spent).await?;
         }
@@ -250,107 +234,5 @@ impl Commit {
             delete.bind(conversation).bind(self.step.inbox_read).execute(&mut *tx.sql).await?;
         }
         Ok(())
-    }
-
-    /// Does what the entries say.
-    async fn carry_out(&self, tx: &mut Tx<'_>) -> sqlx::Result<Aftermath> {
-        let mut aftermath = Aftermath::default();
-        for entry in &self.step.entries {
-            match entry {
-                Entry::CallDelegated { request, .. } => {
-                    aftermath.wakes.extend(self.delegate(tx, request).await?)
-                }
-                Entry::Ended { task, reply_to, outcome, usage, own_usage } => {
-                    let Some(ending) = tx.task_end(task, outcome, (*usage, *own_usage)).await?
-                    else {
-                        continue;
-                    };
-                    aftermath.endings.push(ending);
-                    if reply_to.is_some() {
-                        let child = task::by_id(&mut *tx.sql, task)
-                            .await?
-                            .ok_or(sqlx::Error::RowNotFound)?;
-                        aftermath.wakes.extend(tx.answer_parent(child.task).await?);
-                    }
-                }
-                Entry::Paused { pause, .. } => {
-                    tx.pause_open(&self.claim, pause, &mut aftermath).await?
-                }
-                Entry::Dismissed(child) => {
-                    if let Some(child) = task::by_id(&mut *tx.sql, child).await? {
-                        tx.tree_end(&child, Outcome::Canceled, &mut aftermath).await?;
-                    }
-                }
-                Entry::Asked(_)
-                | Entry::Replied(_)
-                | Entry::Unanswered { .. }
-                | Entry::Compacted { .. }
-                | Entry::CallStopped { .. }
-                | Entry::CallAwaits { .. }
-                | Entry::Reported { .. }
-                | Entry::SetAside
-                | Entry::Resumed { .. }
-                | Entry::CallStarted { .. }
-                | Entry::CallEnded { .. }
-                | Entry::CallAnswered { .. } => {}
-            }
-        }
-        Ok(aftermath)
-    }
-
-    /// A canceled task gets no new children. Its cancel notice closes the call.
-    async fn delegate(
-        &self,
-        tx: &mut Tx<'_>,
-        request: &Arc<Request>,
-    ) -> sqlx::Result<Option<Wake>> {
-        match &request.parent {
-            Some(parent) if task::ending(&mut *tx.sql, &parent.task).await?.is_none() => {
-                tx.task_delegate(request, self.claim.root()).await.map(Some)
-            }
-            Some(_) | None => Ok(None),
-        }
-    }
-}
-
-impl Tx<'_> {
-    /// Ends a task, once. If a cancel has ended it already, only records what it spent.
-    pub(crate) async fn task_end(
-        &mut self,
-        task: &TaskId,
-        outcome: &Outcome,
-        (usage, own): (Usage, Usage),
-    ) -> sqlx::Result<Option<Ending>> {
-        const SPENT: &str = "UPDATE task SET usage = $2, input_tokens = $3, output_tokens = $4,
-                             cache_read_tokens = $5, cache_write_tokens = $6, usd = $7";
-        // A provider can report any number, and sums of these must not overflow.
-        let tokens = |count: u64| i64::from(u32::try_from(count).unwrap_or(u32::MAX));
-        let whole = encode(&usage)?;
-        let spent = |rest: &str| {
-            let query = sqlx::query(AssertSqlSafe(format!("{SPENT}{rest}")));
-            [own.input, own.output, own.cache_read, own.cache_write]
-                .into_iter()
-                .fold(query.bind(task.as_str()).bind(&whole), |query, count| {
-                    query.bind(tokens(count))
-                })
-                .bind(own.usd)
-        };
-
-        let at = Timestamp::now();
-        let ended = spent(
-            ", state = $8, outcome = $9, updated_at = $10 WHERE id = $1 AND state = 'working'",
-        )
-        .bind(outcome.state().as_str())
-        .bind(encode(outcome)?)
-        .bind(at.0)
-        .execute(&mut *self.sql)
-        .await?;
-        if ended.rows_affected() == 1 {
-            return Ok(Some(Ending { task: task.clone(), outcome: outcome.clone(), usage, at }));
-        }
-        if usage != Usage::default() {
-            spent(" WHERE id = $1").execute(&mut *self.sql).await?;
-        }
-        Ok(None)
     }
 }

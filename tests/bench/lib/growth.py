@@ -84,7 +84,8 @@ class Site:
 
     def memory(self):
         status = dict(line.split(":") for line in Path(f"/proc/{self.pid}/status").read_text().splitlines())
-        return f"{int(status['VmRSS'].split()[0]) / 1024:5.1f} MiB"
+        resident, own = (int(status[key].split()[0]) / 1024 for key in ["VmRSS", "RssAnon"])
+        return f"{resident:5.1f} MiB resident, {own:5.1f} anonymous"
 
     def cpu_ms(self):
         """The server's, and that of the Postgres backends that serve it."""

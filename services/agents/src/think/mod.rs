@@ -10,7 +10,7 @@ mod rut;
 use std::sync::Arc;
 
 use dispatchd_domain::{
-    Code, Exchange, Job, Origin, Performer, Reply, Request, Result, SecretName, SecretNeed,
+    Code, Exchange, Job, Origin, Pause, Performer, Reply, Request, Result, SecretName, SecretNeed,
     SecretValue, Usage,
 };
 use dispatchd_identity::Member;
@@ -88,62 +88,83 @@ impl Sitting {
 
         let mut prompt = prompt::assemble(errand, std::mem::take(&mut self.history));
         let model = errand.app.model_for(&request.performer);
-        let gauge = Gauge::of(&pinned.workspace.models, model);
-        let overflows = self.job.overflows;
-        let compaction = gauge
-            .and_then(|gauge| Compaction::due(&prompt, &self.open_work, gauge.room, overflows));
-        let can_shorten = |prompt: &Prompt, open_work: &[bool]| {
-            overflows < MAX_OVERFLOWS
-                && Compaction::due(
-                    prompt,
-                    open_work,
-                    gauge.and_then(|gauge| gauge.room),
-                    overflows + 1,
+        let room = Gauge::of(&pinned.workspace.models, model).and_then(|gauge| gauge.room);
+        let compaction = Compaction::due(&prompt, &self.open_work, room, self.job.overflows);
+        let asked = match &compaction {
+            Some(compaction) => {
+                self.ask(
+                    model,
+                    &mut compaction.prompt(&request),
+                    compaction.output_tokens(),
+                    &mut (),
                 )
-                .is_some()
-        };
-
-        let mut summary_prompt = compaction.as_ref().map(|compaction| compaction.prompt(&request));
-        let (asked, speech): (_, &mut dyn TextSink) = match &mut summary_prompt {
-            Some(summary_prompt) => (summary_prompt, &mut ()),
-            None => (&mut prompt, speech),
-        };
-        let needed_output = compaction.as_ref().map_or(0, Compaction::output_tokens);
-        match budget::reserve(self, asked, gauge, needed_output).await? {
-            Funds::Unlimited => {}
-            Funds::OutputTokens(limit) => {
-                (asked.output_limit, self.spent) = (Some(limit), Some(Usage::default()))
+                .await?
             }
-            Funds::Short(pause) => return Ok(Pondered::Other(Thought::Paused(pause))),
-        }
-        let keys = VaultedKeys { agents: &self.agents, request: &request };
-        let answer =
-            self.agents.models.reply(&pinned.workspace.models, model, asked, &keys, speech).await;
-        self.spent = self.spent.and(gauge).map(|gauge| budget::bill(asked, gauge, &answer));
+            None => self.ask(model, &mut prompt, 0, speech).await?,
+        };
 
-        Ok(Pondered::Other(match (answer, compaction) {
-            (Ok(reply), None) => return Ok(Pondered::Reply(reply, member)),
-            (Ok(reply), Some(compaction)) => {
+        Ok(Pondered::Other(match (asked, compaction) {
+            (Asked::Reply(reply), None) => return Ok(Pondered::Reply(reply, member)),
+            (Asked::Reply(reply), Some(compaction)) => {
                 Thought::Summarized(compaction.summary(&reply.text, reply.usage))
             }
-            (Err(Miss { remedy: Some(Remedy::MoreOutput), usage, .. }), _) => {
-                Thought::Unanswered { usage, overflowed: false }
-            }
-            (Err(Miss { remedy: Some(Remedy::ShorterPrompt), usage, .. }), _)
-                if can_shorten(&prompt, &self.open_work) =>
+            (Asked::Unpaid(pause), _) => Thought::Paused(pause),
+            (Asked::Miss(miss), compaction) => self.after(miss, compaction, || {
+                Compaction::due(&prompt, &self.open_work, room, self.job.overflows + 1).is_some()
+            }),
+        }))
+    }
+
+    async fn ask(
+        &mut self,
+        model: &str,
+        prompt: &mut Prompt,
+        needed_output: u32,
+        speech: &mut dyn TextSink,
+    ) -> Result<Asked> {
+        let models = &self.pinned.workspace.models;
+        let gauge = Gauge::of(models, model);
+        match budget::reserve(self, prompt, gauge, needed_output).await? {
+            Funds::Unlimited => {}
+            Funds::OutputTokens(limit) => prompt.output_limit = Some(limit),
+            Funds::Short(pause) => return Ok(Asked::Unpaid(pause)),
+        }
+        let keys = VaultedKeys { agents: &self.agents, request: &self.job.request };
+        let answer = self.agents.models.reply(models, model, prompt, &keys, speech).await;
+        self.spent =
+            prompt.output_limit.and(gauge).map(|gauge| budget::bill(prompt, gauge, &answer));
+        Ok(answer.map_or_else(Asked::Miss, Asked::Reply))
+    }
+
+    fn after(
+        &self,
+        miss: Miss,
+        compaction: Option<Compaction>,
+        can_shorten: impl FnOnce() -> bool,
+    ) -> Thought {
+        let Miss { error, usage, remedy } = miss;
+        match (remedy, compaction) {
+            (Some(Remedy::MoreOutput), _) => Thought::Unanswered { usage, overflowed: false },
+            (Some(Remedy::ShorterPrompt), _)
+                if self.job.overflows < MAX_OVERFLOWS && can_shorten() =>
             {
                 Thought::Unanswered { usage, overflowed: true }
             }
             // A history that the model will not summarize must not end the conversation for good.
-            (Err(Miss { error, usage, .. }), Some(compaction))
-                if error.code == Code::ModelRejected =>
-            {
+            (_, Some(compaction)) if error.code == Code::ModelRejected => {
                 tracing::warn!(%error, "no summary was given, so excerpts stand in for it");
                 Thought::Summarized(compaction.summary("", usage))
             }
-            (Err(Miss { error, .. }), _) => Thought::Failed(error),
-        }))
+            _ => Thought::Failed(error),
+        }
     }
+}
+
+enum Asked {
+    Reply(Reply),
+    Miss(Miss),
+    /// No call was made, since a budget has run out.
+    Unpaid(Arc<Pause>),
 }
 
 struct VaultedKeys<'a> {

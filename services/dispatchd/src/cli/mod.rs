@@ -1,6 +1,7 @@
 //! The command line's grammar and help.
 
 pub(crate) mod admin;
+mod values;
 
 use std::{ffi::OsString, net::SocketAddr, path::PathBuf};
 

@@ -1,0 +1,127 @@
+//! What a step's entries change outside its own conversation, in the same write.
+
+use std::sync::Arc;
+
+use dispatchd_domain::{Entry, Outcome, Request, TaskId, Timestamp, Usage};
+use sqlx::AssertSqlSafe;
+
+use crate::{Aftermath, Claim, Ending, Wake, engine::Tx, json::encode, task};
+
+impl Tx<'_> {
+    /// Takes the locks that the entries need above their own conversation.
+    pub(crate) async fn lock_for(&mut self, claim: &Claim, entries: &[Entry]) -> sqlx::Result<()> {
+        if entries.iter().any(|entry| matches!(entry, Entry::Paused { .. } | Entry::Dismissed(_))) {
+            self.lock(claim.root()).await?;
+        }
+        for entry in entries {
+            if let Entry::Ended { reply_to: Some(call), .. } = entry {
+                self.lock(&call.conversation).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Does what the entries say.
+    pub(crate) async fn carry_out(
+        &mut self,
+        claim: &Claim,
+        entries: &[Entry],
+    ) -> sqlx::Result<Aftermath> {
+        let mut aftermath = Aftermath::default();
+        for entry in entries {
+            match entry {
+                Entry::CallDelegated { request, .. } => {
+                    aftermath.wakes.extend(self.delegate(claim, request).await?)
+                }
+                Entry::Ended { task, reply_to, outcome, usage, own_usage } => {
+                    let Some(ending) = self.task_end(task, outcome, (*usage, *own_usage)).await?
+                    else {
+                        continue;
+                    };
+                    aftermath.endings.push(ending);
+                    if reply_to.is_some() {
+                        let child = task::by_id(&mut *self.sql, task)
+                            .await?
+                            .ok_or(sqlx::Error::RowNotFound)?;
+                        aftermath.wakes.extend(self.answer_parent(child.task).await?);
+                    }
+                }
+                Entry::Paused { pause, .. } => {
+                    self.pause_open(claim, pause, &mut aftermath).await?
+                }
+                Entry::Dismissed(child) => {
+                    if let Some(child) = task::by_id(&mut *self.sql, child).await? {
+                        self.tree_end(&child, Outcome::Canceled, &mut aftermath).await?;
+                    }
+                }
+                Entry::Asked(_)
+                | Entry::Replied(_)
+                | Entry::Unanswered { .. }
+                | Entry::Compacted { .. }
+                | Entry::CallStopped { .. }
+                | Entry::CallAwaits { .. }
+                | Entry::Reported { .. }
+                | Entry::SetAside
+                | Entry::Resumed { .. }
+                | Entry::CallStarted { .. }
+                | Entry::CallEnded { .. }
+                | Entry::CallAnswered { .. } => {}
+            }
+        }
+        Ok(aftermath)
+    }
+
+    /// A canceled task gets no new children. Its cancel notice closes the call.
+    async fn delegate(
+        &mut self,
+        claim: &Claim,
+        request: &Arc<Request>,
+    ) -> sqlx::Result<Option<Wake>> {
+        match &request.parent {
+            Some(parent) if task::ending(&mut *self.sql, &parent.task).await?.is_none() => {
+                self.task_delegate(request, claim.root()).await.map(Some)
+            }
+            Some(_) | None => Ok(None),
+        }
+    }
+
+    /// Ends a task, once. If a cancel has ended it already, only records what it spent.
+    pub(crate) async fn task_end(
+        &mut self,
+        task: &TaskId,
+        outcome: &Outcome,
+        (usage, own): (Usage, Usage),
+    ) -> sqlx::Result<Option<Ending>> {
+        const SPENT: &str = "UPDATE task SET usage = $2, input_tokens = $3, output_tokens = $4,
+                             cache_read_tokens = $5, cache_write_tokens = $6, usd = $7";
+        // A provider can report any number, and sums of these must not overflow.
+        let tokens = |count: u64| i64::from(u32::try_from(count).unwrap_or(u32::MAX));
+        let whole = encode(&usage)?;
+        let spent = |rest: &str| {
+            let query = sqlx::query(AssertSqlSafe(format!("{SPENT}{rest}")));
+            [own.input, own.output, own.cache_read, own.cache_write]
+                .into_iter()
+                .fold(query.bind(task.as_str()).bind(&whole), |query, count| {
+                    query.bind(tokens(count))
+                })
+                .bind(own.usd)
+        };
+
+        let at = Timestamp::now();
+        let ended = spent(
+            ", state = $8, outcome = $9, updated_at = $10 WHERE id = $1 AND state = 'working'",
+        )
+        .bind(outcome.state().as_str())
+        .bind(encode(outcome)?)
+        .bind(at.0)
+        .execute(&mut *self.sql)
+        .await?;
+        if ended.rows_affected() == 1 {
+            return Ok(Some(Ending { task: task.clone(), outcome: outcome.clone(), usage, at }));
+        }
+        if usage != Usage::default() {
+            spent(" WHERE id = $1").execute(&mut *self.sql).await?;
+        }
+        Ok(None)
+    }
+}
