@@ -158,7 +158,7 @@ async fn a_frozen_owner_cannot_commit_when_it_wakes() {
     assert_eq!(answer(&other.ended(&id).await), "echo: hi");
     fake.open_gate();
     signal(&frozen.process, Signal::CONT);
-    frozen.logs("has another owner now").await;
+    frozen.logs("has moved on without this actor").await;
     assert_eq!(answer(&frozen.task(&id).await), "echo: hi");
     site.assert_settled(1).await;
 }
@@ -184,7 +184,7 @@ async fn an_owner_frozen_in_a_commit_does_not_start_its_call_when_it_wakes() {
     let other = site.serve().await;
     assert_says!(answer(&other.app("shop").ended(&id).await), "its outcome is unknown");
     signal(&frozen.process, Signal::CONT);
-    frozen.logs("has another owner now").await;
+    frozen.logs("has moved on without this actor").await;
     assert_eq!(fake.runs("charge"), 0);
 }
 
