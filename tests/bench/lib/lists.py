@@ -25,6 +25,7 @@ RECORD = json.dumps({"trail": {"principal": PRINCIPAL}, "operation": "action.cal
 REQUEST = json.dumps(
     {"task": "t", "root": "t", "app": "a", "context": "c", "message": "m", "principal": PRINCIPAL, "parts": []}
 )
+OUTCOME = json.dumps({"completed": "done"})
 
 
 def id_of(row):
@@ -46,8 +47,9 @@ def fill(size, on_postgres):
     return f"""
         INSERT INTO audit (org, id, subject, operation, target, outcome, task_id, record)
         SELECT 'default', id, {subject}, {name}, {name}, {outcome}, {root}, '{RECORD}' FROM {rows};
-        INSERT INTO task (id, org, subject, app, conversation_id, root_id, state, created_at, updated_at, request)
-        SELECT id, 'default', {subject}, {name}, id, id, {state}, n, n, '{REQUEST}' FROM {rows};
+        INSERT INTO task
+            (id, org, subject, app, conversation_id, root_id, state, created_at, updated_at, request, outcome)
+        SELECT id, 'default', {subject}, {name}, id, id, {state}, n, n, '{REQUEST}', '{OUTCOME}' FROM {rows};
         INSERT INTO event (org, source, id, app, task_id, digest, duplicates, created_at, updated_at)
         SELECT 'default', {name}, id, 'a', id, '', {rare(1, 0)}, n, n FROM {rows};
     """
