@@ -335,7 +335,7 @@ pub(crate) struct Publish {
     /// Its data, or - to read that from stdin
     #[arg(long, value_name = "JSON")]
     pub(crate) data: Option<String>,
-    /// Any name for a conversation. Events that share one are handled in order
+    /// Any name for a conversation. Events that share one reach the model in order
     #[arg(long, value_name = "ID")]
     pub(crate) context_id: Option<String>,
 }
