@@ -2,7 +2,8 @@
 
 use std::{error::Error, fs, path::PathBuf};
 
-const FILES: [&str; 7] = ["agent", "approval", "audit", "event", "identity", "task", "vault"];
+const FILES: [&str; 8] =
+    ["agent", "approval", "audit", "channel", "event", "identity", "task", "vault"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
@@ -18,6 +19,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut messages = tonic_prost_build::Config::new();
     messages.enable_type_names().btree_map(["."]).skip_debug([
         ".dispatchd.v1.CreateTokenResponse",
+        ".dispatchd.v1.LinkCode",
         ".dispatchd.v1.ResolveSecretsResponse",
         ".dispatchd.v1.SetSecretRequest",
     ]);

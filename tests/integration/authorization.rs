@@ -13,7 +13,10 @@ use tonic_reflection::pb::v1::{
     server_reflection_request::MessageRequest, server_reflection_response::MessageResponse,
 };
 
-use crate::support::*;
+use crate::support::{
+    platform::{Person, Platform, Transport},
+    *,
+};
 
 const NODE_TOKEN: &str = "token-of-a-node";
 
@@ -39,12 +42,18 @@ enum Takes {
 }
 
 /// For each RPC, a request on the organization `default` that succeeds for a strong enough caller.
-fn cases(task: &Value, token: &Value, approval: &Value) -> Vec<(&'static str, Takes, Value)> {
+fn cases(
+    task: &Value,
+    token: &Value,
+    approval: &Value,
+    slack: &Platform,
+) -> Vec<(&'static str, Takes, Value)> {
     use Takes::*;
     let (secret, grant) = (json!({ "name": "PAY" }), json!({ "name": "PAY", "app": "shop" }));
     let (ben, task) = (json!({ "subject": "ben@example.com" }), json!({ "id": task }));
     let (place, account) =
         (merged(ben.clone(), json!({ "group": "g" })), json!({ "name": "cron" }));
+    let bot = json!({ "botToken": "BOT", "apiUrl": slack.url });
     let event = json!({ "source": "s", "id": "1" });
     let call = json!({ "subject": "ben@example.com", "app": "shop", "action": "pay" });
     vec![
@@ -89,6 +98,20 @@ fn cases(task: &Value, token: &Value, approval: &Value) -> Vec<(&'static str, Ta
         ("PublishEvent", Admin, merged(event.clone(), json!({ "app": "shop", "text": "hi" }))),
         ("ListEvents", Admin, json!({})),
         ("GetEvent", Admin, event),
+        ("ListChannels", Operator, json!({})),
+        ("CreateChannel", ServerOwner, json!({ "name": "telegram", "settings": bot })),
+        ("UpdateChannel", ServerOwner, json!({ "name": "telegram", "updateMask": "app" })),
+        ("DeleteChannel", Operator, json!({ "name": "telegram" })),
+        ("TestChannel", Operator, json!({ "name": "slack" })),
+        ("CreateLinkCode", Operator, json!({ "email": "ben@example.com" })),
+        ("ListIdentities", Operator, json!({})),
+        ("DeleteIdentity", Operator, json!({ "channel": "slack", "userId": "U1" })),
+        ("SetDestination", Operator, json!({ "name": "ops", "address": "slack:C1" })),
+        ("ListDestinations", Operator, json!({})),
+        ("DeleteDestination", Operator, json!({ "name": "ops" })),
+        ("ListDeliveries", Operator, json!({})),
+        ("RetryDeliveries", Operator, json!({})),
+        ("DiscardDeliveries", Operator, json!({})),
         ("ListAuditRecords", Admin, json!({})),
         ("ExportAuditRecords", Admin, json!({})),
     ]
@@ -103,9 +126,15 @@ struct Callers {
     approver: String,
 }
 
-async fn stage(fake: &Fake) -> (Site, Server, Callers) {
+async fn stage(fake: &Fake, slack: &Platform) -> (Site, Server, Callers) {
     let mut site = Site::with_secret(Engine::Embedded, fake).await;
-    site.configure("openai-compatible", "", "budgets: { perTask: { tokens: 3000 } }");
+    let channel = slack.settings(&mut site, "");
+    let keys = "keys: { BOT: { fromEnv: SLACK_BOT } }";
+    site.configure(
+        "openai-compatible",
+        "",
+        &format!("budgets: {{ perTask: {{ tokens: 3000 }} }}\n{keys}\nchannels:\n  {channel}"),
+    );
     site.refund("needsApproval: true\napproval: { by: [cai@example.com] }");
     site.app("private", "allow: []").app("dispatch", "allow: []");
     for app in ["private", "dispatch"] {
@@ -117,6 +146,7 @@ async fn stage(fake: &Fake) -> (Site, Server, Callers) {
     let server = site
         .serve_with(&[], &[("DISPATCHD_NODE_TOKEN", NODE_TOKEN), ("ACCESS_TOKEN", "static")])
         .await;
+    slack.aim_at(&server);
     let owner = &server.admin;
     owner.call("CreateOrganization", json!({ "name": "acme" })).await;
     let callers = Callers {
@@ -151,14 +181,16 @@ async fn served(server: &Server) -> BTreeSet<String> {
 
 #[tokio::test]
 async fn every_rpc_refuses_no_token_another_organization_and_too_weak_a_role() {
-    let fake = Fake::start();
-    let (_site, server, callers) = stage(&fake).await;
+    let (fake, slack) = (Fake::start(), Platform::start(Transport::SlackWebhook));
+    let (_site, server, callers) = stage(&fake, &slack).await;
     let ben = server.member("ben@example.com").app("shop");
     ben.ask(r#"call request-secret {"name": "PAY"}"#).await;
     let task = ben.ask(&"over the budget ".repeat(1000)).await["id"].take();
     let approval = ben.call("refund", json!({})).await.1["approval"]["id"].take();
     let token = server.admin.call("CreateToken", json!({ "subject": "ben@example.com" })).await;
-    let cases = cases(&task, &token["token"]["id"], &approval);
+    slack.tell(Person::Ana, "hi");
+    slack.shows("D1", "may not use").await;
+    let cases = cases(&task, &token["token"]["id"], &approval, &slack);
 
     let declared = PROTOS.services().map(|service| service.full_name().to_owned());
     assert_eq!(served(&server).await, declared.chain(PUBLIC_SERVICES.map(str::to_owned)).collect());
@@ -243,8 +275,8 @@ async fn every_rpc_refuses_no_token_another_organization_and_too_weak_a_role() {
 
 #[tokio::test]
 async fn every_route_refuses_no_token_another_organization_and_too_weak_a_role() {
-    let fake = Fake::start();
-    let (_site, server, callers) = stage(&fake).await;
+    let (fake, slack) = (Fake::start(), Platform::start(Transport::SlackWebhook));
+    let (_site, server, callers) = stage(&fake, &slack).await;
     let send = json!({ "jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": { "message": message("hi") } });
 
     let approval =
@@ -252,6 +284,20 @@ async fn every_route_refuses_no_token_another_organization_and_too_weak_a_role()
             .take();
 
     for pattern in dispatchd_gateway::paths() {
+        if pattern == "/channels/{name}/webhook" {
+            // Only the platform's signature opens it, and no token does.
+            for token in [Some(ADMIN_TOKEN), Some(callers.admin.as_str()), None] {
+                assert_eq!(
+                    fetch(
+                        server.with_token(token).request(Method::POST, "/channels/slack/webhook")
+                    )
+                    .await
+                    .0,
+                    401
+                );
+            }
+            continue;
+        }
         // Who is no party to an approval is not told that it exists.
         let (insider, refused) = match pattern.as_str() {
             "/approvals/{id}" => (&callers.approver, 404),

@@ -5,7 +5,10 @@ use std::{fs, path::Path};
 use dispatchd_domain::Code;
 use regex::Regex;
 
-use crate::support::*;
+use crate::support::{
+    platform::{Person, Platform, Transport, slack, telegram},
+    *,
+};
 
 fn page(path: &str) -> String {
     fs::read_to_string(repository().join(path)).unwrap()
@@ -14,13 +17,32 @@ fn page(path: &str) -> String {
 /// Follows a page from top to bottom. A block with `title="PATH"` is written to that file. In a
 /// `console` block each `$` line is run, and each line after it must be in what it prints.
 async fn follow(path: &str, setup: &str) -> usize {
+    follow_with(path, setup, None).await.0
+}
+
+/// A page that sets a bot up is given the fake's address and tokens. Its server is left running.
+async fn follow_with(
+    path: &str,
+    setup: &str,
+    bot: Option<&Platform>,
+) -> (usize, Site, Option<Server>) {
     let mut site = Site::empty();
     site.env.retain(|name, _| name == "PATH");
     site.set(
         "PATH",
         &format!("{}:{}", Path::new(PROGRAM).parent().unwrap().display(), setting("PATH")),
     );
-    let text = format!("```console\n$ {setup}\n```\n{}", page(path));
+    let mut text = format!("```console\n$ {setup}\n```\n{}", page(path));
+    if let Some(bot) = bot {
+        let (token, path) = if bot.transport.is_slack() {
+            (slack::BOT_TOKEN, "/api")
+        } else {
+            (telegram::TOKEN, "")
+        };
+        site.set("BOT_TOKEN", token).set("APP_TOKEN", slack::APP_TOKEN);
+        text =
+            text.replace("    botToken:", &format!("    apiUrl: {}{path}\n    botToken:", bot.url));
+    }
     let (mut folder, mut server, mut commands) = (site.path(""), None::<Server>, 0);
 
     for block in Regex::new(r#"(?ms)^```(\w+)(?: title="([^"]+)")?\n(.*?)^```"#)
@@ -73,7 +95,7 @@ async fn follow(path: &str, setup: &str) -> usize {
             }
         }
     }
-    commands
+    (commands, site, server)
 }
 
 #[tokio::test]
@@ -86,6 +108,7 @@ async fn the_examples_in_the_docs_run() {
         ("docs/workspace.md", "true"),
         ("docs/actions.md", shop),
         ("docs/models.md", shop),
+        ("docs/channels.md", shop),
         ("docs/teams.md", shop),
         ("docs/approvals.md", shop),
         ("docs/conversations.md", shop),
@@ -106,6 +129,21 @@ async fn the_examples_in_the_docs_run() {
 #[ignore = "needs grpcurl: use tests/run"]
 async fn the_examples_for_the_admin_api_run() {
     assert!(follow("docs/admin-api.md", "dispatchd init --template shop").await > 1);
+}
+
+#[tokio::test]
+async fn each_set_up_page_ends_in_a_first_answer() {
+    for transport in [Transport::SlackSocket, Transport::TelegramPolling] {
+        let bot = Platform::start(transport);
+        let (_, site, _server) =
+            follow_with(&format!("docs/{}.md", bot.name), "true", Some(&bot)).await;
+        if !transport.is_slack() {
+            let code = site.run(&["users", "link", "ana@example.com"]).await.stdout;
+            bot.tell(Person::Ana, &format!("/link {code}"));
+        }
+        bot.tell(Person::Ana, "Where is order 1042?");
+        bot.shows(&bot.direct_chat(Person::Ana), "has shipped with DHL").await;
+    }
 }
 
 #[test]

@@ -3,12 +3,13 @@
 use serde_json::Value;
 
 /// A crate may use only those in earlier rows.
-const ROWS: [&[&str]; 8] = [
+const ROWS: [&[&str]; 9] = [
     &["domain"],
     &["a2a", "bus", "net", "store", "turn", "workspace"],
     &["identity", "models", "vault"],
     &["actions"],
     &["agents"],
+    &["channels"],
     &["admin"],
     &["control", "gateway"],
     &["dispatchd"],

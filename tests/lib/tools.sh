@@ -67,12 +67,17 @@ need_cargo_deny() {
   has cargo-deny || from_conda cargo-deny cargo-deny || cargo install --locked --root "$TOOLS/cargo-deny" cargo-deny
 }
 
+need_node() {
+  PATH=$TOOLS/node/bin:$PATH
+  has npm || from_conda node nodejs || from_system npm node || missing npm
+}
+
 # One version, since versions format differently.
 need_biome() {
   local version=2.6.11
   PATH=$TOOLS/biome-$version/node_modules/.bin:$TOOLS/node/bin:$PATH
   [ -x "$TOOLS/biome-$version/node_modules/.bin/biome" ] && return
-  has npm || from_conda node nodejs || from_system npm node || missing npm
+  need_node
   npm install --silent --no-audit --no-fund --prefix "$TOOLS/biome-$version" "@biomejs/biome@$version"
 }
 

@@ -1,8 +1,7 @@
 //! The agent card.
 
+use dispatchd_domain::IMAGE_TYPES;
 use serde_json::{Value, json};
-
-use crate::message::IMAGE_TYPES;
 
 pub struct Card<'a> {
     pub name: &'a str,

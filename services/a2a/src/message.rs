@@ -2,10 +2,10 @@
 
 use a2a::{Message, PartContent, Role};
 use base64::{Engine, engine::general_purpose::STANDARD};
-use dispatchd_domain::{Code, MAX_NESTING, Part, Request, Result, Source, abridge, nests_too_deep};
-
-/// The image types that every provider takes.
-pub(crate) const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/webp", "image/gif"];
+use dispatchd_domain::{
+    Code, IMAGE_TYPES, MAX_NESTING, Part, Request, Result, Source, abridge, nests_too_deep,
+    plain_media_type,
+};
 
 pub(crate) fn parts_from_wire(parts: Vec<a2a::Part>) -> Result<Vec<Part>> {
     let mut parts = parts.into_iter().map(part_from_wire).collect::<Result<Vec<_>>>()?;
@@ -19,13 +19,7 @@ pub(crate) fn parts_from_wire(parts: Vec<a2a::Part>) -> Result<Vec<Part>> {
 
 fn part_from_wire(part: a2a::Part) -> Result<Part> {
     let declared = part.media_type.unwrap_or_default();
-    let media_type = declared
-        .split(';')
-        .next()
-        .unwrap_or_default()
-        .trim()
-        .to_lowercase()
-        .replace("/jpg", "/jpeg");
+    let media_type = plain_media_type(&declared);
     let is_image = IMAGE_TYPES.contains(&media_type.as_str());
     match part.content {
         PartContent::Text(text) => Ok(Part::Text(text)),
@@ -33,14 +27,9 @@ fn part_from_wire(part: a2a::Part) -> Result<Part> {
             Err(Code::InvalidInput.because(format!("A data part is nested more than {MAX_NESTING} levels deep.")))
         }
         PartContent::Data(data) => Ok(Part::Data(data)),
-        PartContent::Raw(bytes) if is_image => Ok(Part::Image { media_type, source: Source::Base64(STANDARD.encode(bytes)) }),
+        PartContent::Raw(bytes) if Part::can_hold(&media_type) => Part::file(part.filename.as_deref(), media_type, bytes),
         PartContent::Url(url) if is_image && (url.starts_with("https://") || url.starts_with("http://")) => {
             Ok(Part::Image { media_type, source: Source::Url(url) })
-        }
-        PartContent::Raw(bytes) if media_type.starts_with("text/") || media_type == "application/json" => {
-            let text = String::from_utf8(bytes).map_err(|_| Code::UnsupportedMedia.because("A text file must be UTF-8."))?;
-            let heading = part.filename.map(|name| format!("File {name:?}:\n")).unwrap_or_default();
-            Ok(Part::Text(heading + text.trim_start_matches('\u{feff}')))
         }
         PartContent::Raw(_) | PartContent::Url(_) => Err(Code::UnsupportedMedia.because(format!(
             "A file with the mediaType {:?} cannot be read. Send text as `raw`, or one of {} as `raw` or an HTTP `url`.",

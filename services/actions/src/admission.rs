@@ -58,6 +58,7 @@ impl Call {
                     definition: gate.definition.clone(),
                     repeatable: action.is_repeatable(),
                     by: gate.by.clone(),
+                    deliver_to: gate.deliver_to.clone(),
                 };
                 Admitted::Locked(Locked { call, approval, expires: gate.expires })
             }

@@ -6,12 +6,15 @@
 mod approvals;
 mod apps;
 mod audit;
+mod channels;
 mod events;
 mod groups;
+mod identities;
 mod listing;
 mod members;
 mod nodes;
 mod orgs;
+mod outbox;
 mod reload;
 mod secrets;
 mod session;
@@ -22,6 +25,7 @@ mod tree;
 use std::sync::Arc;
 
 use dispatchd_agents::Agents;
+use dispatchd_channels::Channels;
 use dispatchd_domain::{Result, Timestamp};
 use dispatchd_identity::Authenticator;
 use dispatchd_store::Store;
@@ -30,8 +34,11 @@ use dispatchd_vault::Vault;
 use crate::reload::Reloader;
 pub use crate::{
     apps::{AppView, Invocation},
+    channels::ChannelView,
     events::{Publication, RememberedEvent},
     groups::Group,
+    identities::IssuedCode,
+    outbox::DestinationOrder,
     reload::{Files, WorkspaceStatus, summary},
     secrets::{SecretRef, SecretView},
     session::Session,
@@ -48,6 +55,7 @@ pub struct Admin {
 
 pub struct Parts {
     pub agents: Arc<Agents>,
+    pub channels: Arc<Channels>,
     pub store: Arc<Store>,
     pub vault: Arc<Vault>,
     pub authenticator: Arc<Authenticator>,

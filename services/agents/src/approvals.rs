@@ -134,11 +134,7 @@ impl Agents {
     }
 
     pub(crate) async fn stored_approval(&self, org: &str, id: &PauseId) -> Result<ApprovalView> {
-        self.store
-            .approval_get(org, id)
-            .await?
-            .and_then(ApprovalView::of)
-            .ok_or_else(|| not_found(id))
+        self.store.pause_get(org, id).await?.and_then(ApprovalView::of).ok_or_else(|| not_found(id))
     }
 }
 

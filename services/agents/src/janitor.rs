@@ -16,6 +16,9 @@ pub(crate) async fn tidy(agents: Arc<Agents>) {
             if let Err(error) = agents.store.events_forget(since).await {
                 tracing::warn!(%error, "expired events were not deleted");
             }
+            if let Err(error) = agents.store.parcels_forget(since).await {
+                tracing::warn!(%error, "old deliveries were not deleted");
+            }
             if let Err(error) = agents.store.reservations_forget().await {
                 tracing::warn!(%error, "abandoned reservations were not deleted");
             }

@@ -27,7 +27,7 @@ use dashmap::{DashMap, DashSet};
 use dispatchd_actions::Databases;
 use dispatchd_bus::Bus;
 pub use dispatchd_bus::Interest;
-use dispatchd_domain::{AppName, ConversationId, Principal, Result};
+use dispatchd_domain::{AppName, ConversationId, Destination, Principal, Result};
 use dispatchd_identity::Member;
 use dispatchd_models::Models;
 use dispatchd_net::Http;
@@ -39,11 +39,12 @@ use futures::StreamExt;
 use tokio::runtime::Handle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::{app_agent::AppAgent, outage::outlasting, registry::Registry, sweeper::Sweeper};
+use crate::{app_agent::AppAgent, registry::Registry, sweeper::Sweeper};
 pub use crate::{
     approvals::{ApprovalView, Choice},
     card::card,
     direct::Called,
+    outage::outlasting,
     pauses::Extension,
     tasks::Receipt,
     watch::Watch,
@@ -70,10 +71,12 @@ pub struct Agents {
     stopping: CancellationToken,
 }
 
-/// A workspace, with the databases that have been migrated to it.
+/// A workspace, with the databases that have been migrated to it and the destinations that are saved.
+#[derive(Clone)]
 pub struct Revision {
-    pub workspace: Workspace,
-    databases: Databases,
+    pub workspace: Arc<Workspace>,
+    databases: Arc<Databases>,
+    destinations: Arc<[Destination]>,
 }
 
 /// Which stored work a node takes on.
@@ -96,7 +99,9 @@ impl Agents {
         workspace: Workspace,
         reach: Reach,
     ) -> Result<Arc<Self>> {
-        let databases = Databases::open(&store, &workspace).await?;
+        let databases = Arc::new(Databases::open(&store, &workspace).await?);
+        let (workspace, destinations) =
+            (Arc::new(workspace), store.destination_list().await?.into());
         let agents = Arc::new(Self {
             store,
             vault,
@@ -104,7 +109,7 @@ impl Agents {
             models: Models::new(http.clone()),
             http,
             registry: Registry::new(workspace.limits.working_turns),
-            revision: ArcSwap::from_pointee(Revision { workspace, databases }),
+            revision: ArcSwap::from_pointee(Revision { workspace, databases, destinations }),
             app_agents: DashMap::new(),
             home: System::current().arbiter().clone(),
             reach,
@@ -132,9 +137,24 @@ impl Agents {
 
     /// Switches to another workspace. If its migrations fail, the current one stays.
     pub async fn reload(self: &Arc<Self>, workspace: Workspace) -> Result<()> {
-        let databases = Databases::open(&self.store, &workspace).await?;
-        self.revision.store(Arc::new(Revision { workspace, databases }));
+        let databases = Arc::new(Databases::open(&self.store, &workspace).await?);
+        let workspace = Arc::new(workspace);
+        self.revision.rcu(|current| Revision {
+            workspace: workspace.clone(),
+            databases: databases.clone(),
+            destinations: current.destinations.clone(),
+        });
         self.staff_apps();
+        Ok(())
+    }
+
+    /// Has new turns offered the destinations as they are now.
+    pub async fn reload_destinations(&self) -> Result<()> {
+        let destinations: Arc<[_]> = self.store.destination_list().await?.into();
+        self.revision.rcu(|current| Revision {
+            destinations: destinations.clone(),
+            ..Revision::clone(current)
+        });
         Ok(())
     }
 

@@ -8,9 +8,7 @@ const FIRST_RETRY: Duration = Duration::from_millis(50);
 const SLOWEST_RETRY: Duration = Duration::from_secs(2);
 
 /// Tries `operation` until the store can do it.
-pub(crate) async fn outlasting<T, F: Future<Output = Result<T>>>(
-    operation: impl Fn() -> F,
-) -> Result<T> {
+pub async fn outlasting<T, F: Future<Output = Result<T>>>(operation: impl Fn() -> F) -> Result<T> {
     let mut pause = FIRST_RETRY;
     loop {
         match operation().await {

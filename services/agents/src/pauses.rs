@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use dispatchd_domain::{
-    Audit, Code, ConversationId, Need, Resolution, Result, Shortfall, Task, TaskId, Unit,
+    Audit, Code, ConversationId, Need, Part, PauseId, Principal, Resolution, Result, Shortfall,
+    Task, TaskId, Unit,
 };
 use dispatchd_store::{Found, PauseRecord};
 use futures::future::join_all;
@@ -32,6 +33,23 @@ impl Agents {
         self.adopt(&tree);
         self.announce(aftermath);
         Ok(true)
+    }
+
+    /// Answers a question with one of its options. Only the person who was asked may.
+    pub async fn choose(&self, principal: &Principal, id: &PauseId, option: usize) -> Result<()> {
+        let unknown = || Code::NotFound.because("There is no such question.");
+        let record = self.store.pause_get(&principal.org, id).await?.ok_or_else(unknown)?;
+        let Need::Question(question) = &record.pause.need else { return Err(unknown()) };
+        if record.requester != principal.subject {
+            return Err(
+                Code::Forbidden.because(format!("This question is for {}.", record.requester))
+            );
+        }
+        let answer = vec![Part::Text(question.options.get(option).ok_or_else(unknown)?.clone())];
+        match self.resolve(record, Resolution::Answered(answer), None).await? {
+            true => Ok(()),
+            false => Err(Code::NotPending.because("This question is no longer open.")),
+        }
     }
 
     /// The call that waited is audited as refused, so this needs no record of its own.

@@ -143,8 +143,10 @@ impl Agents {
             claim: room.is_some(),
             answers: event.is_none(),
         };
-        let source =
-            event.unwrap_or_else(|| EventSource::a2a(&request.app, &request.principal.subject));
+        let source = event.unwrap_or_else(|| match &request.chat {
+            Some(chat) => EventSource::chat(&chat.channel),
+            None => EventSource::a2a(&request.app, &request.principal.subject),
+        });
         let Accepted { found, sighting, claim, aftermath } =
             self.store.task_accept(Arc::new(request), source, intake).await?;
         self.adopt(&found.conversation);

@@ -17,9 +17,9 @@ use crate::{
     DESCRIPTORS,
     v1::{
         agent_service_client::AgentServiceClient, approval_service_client::ApprovalServiceClient,
-        audit_service_client::AuditServiceClient, event_service_client::EventServiceClient,
-        identity_service_client::IdentityServiceClient, task_service_client::TaskServiceClient,
-        vault_service_client::VaultServiceClient,
+        audit_service_client::AuditServiceClient, channel_service_client::ChannelServiceClient,
+        event_service_client::EventServiceClient, identity_service_client::IdentityServiceClient,
+        task_service_client::TaskServiceClient, vault_service_client::VaultServiceClient,
     },
 };
 
@@ -109,6 +109,7 @@ impl Connection {
         agents: AgentServiceClient,
         approvals: ApprovalServiceClient,
         audit: AuditServiceClient,
+        channels: ChannelServiceClient,
         events: EventServiceClient,
         identity: IdentityServiceClient,
         tasks: TaskServiceClient,

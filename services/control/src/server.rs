@@ -19,6 +19,7 @@ use crate::{
         agent_service_server::{self as agent, AgentServiceServer},
         approval_service_server::{self as approval, ApprovalServiceServer},
         audit_service_server::{self as audit, AuditServiceServer},
+        channel_service_server::{self as channel, ChannelServiceServer},
         event_service_server::{self as event, EventServiceServer},
         identity_service_server::{self as identity, IdentityServiceServer},
         task_service_server::{self as task, TaskServiceServer},
@@ -27,11 +28,12 @@ use crate::{
 };
 
 /// The empty name stands for the whole server.
-const SERVICES: [&str; 8] = [
+const SERVICES: [&str; 9] = [
     "",
     agent::SERVICE_NAME,
     approval::SERVICE_NAME,
     audit::SERVICE_NAME,
+    channel::SERVICE_NAME,
     event::SERVICE_NAME,
     identity::SERVICE_NAME,
     task::SERVICE_NAME,
@@ -100,6 +102,7 @@ impl Control {
             .add_service(EventServiceServer::new(api.clone()).max_decoding_message_size(big))
             .add_service(ApprovalServiceServer::new(api.clone()).max_decoding_message_size(small))
             .add_service(AuditServiceServer::new(api.clone()).max_decoding_message_size(small))
+            .add_service(ChannelServiceServer::new(api.clone()).max_decoding_message_size(small))
             .add_service(IdentityServiceServer::new(api.clone()).max_decoding_message_size(small))
             .add_service(TaskServiceServer::new(api.clone()).max_decoding_message_size(small))
             .add_service(VaultServiceServer::new(api).max_decoding_message_size(small))

@@ -11,6 +11,7 @@ use actix_web::dev::ServerHandle;
 use dispatchd_admin::{Admin, Files, Parts};
 use dispatchd_agents::{Agents, Reach};
 use dispatchd_bus::{Bus, NatsSettings};
+use dispatchd_channels::Channels;
 use dispatchd_control::{Control, ServerTls};
 use dispatchd_domain::{Code, Error, Result};
 use dispatchd_gateway::Gateway;
@@ -34,6 +35,7 @@ pub(crate) struct Node {
     pub(crate) local: Addresses,
     /// Where anyone else reaches the admin API, which differs if that takes TLS.
     pub(crate) grpc_url: String,
+    channels: Arc<Channels>,
     http: ServerHandle,
     grpc: Grpc,
 }
@@ -64,12 +66,22 @@ impl Node {
             vault.require_key(workspace.stored_secrets().next().is_some()).await?;
         }
         let authenticator = Arc::new(Authenticator::new(store.clone(), &blueprint.credentials)?);
+        let http = Http::new()?;
         let agents =
-            Agents::start(store.clone(), vault.clone(), bus, Http::new()?, workspace, reach)
+            Agents::start(store.clone(), vault.clone(), bus, http.clone(), workspace, reach)
                 .await?;
+        let parts = dispatchd_channels::Parts {
+            agents: agents.clone(),
+            store: store.clone(),
+            vault: vault.clone(),
+            http,
+            public_url: public_url.clone(),
+        };
+        let channels = Channels::start(parts, reach).await?;
 
         let parts = Parts {
             agents: agents.clone(),
+            channels: channels.clone(),
             store,
             vault,
             authenticator: authenticator.clone(),
@@ -90,7 +102,12 @@ impl Node {
             false => grpc_url.clone(),
         };
 
-        let gateway = Gateway { agents: agents.clone(), authenticator, public_url };
+        let gateway = Gateway {
+            agents: agents.clone(),
+            channels: channels.clone(),
+            authenticator,
+            public_url,
+        };
         let server = blueprint.http.into_std().and_then(|listener| gateway.serve(listener));
         let server = server.map_err(cannot_serve)?;
         let http = server.handle();
@@ -101,6 +118,7 @@ impl Node {
         });
         Ok(Self {
             agents,
+            channels,
             admin,
             local: Addresses { http: url, grpc: local_grpc },
             grpc_url,
@@ -113,8 +131,9 @@ impl Node {
     pub(crate) async fn drain(self, patience: Duration) -> Result<()> {
         self.grpc.stopping.cancel();
         self.grpc.servers.close();
-        let (_, answered) = tokio::join!(
+        let ((), (), answered) = tokio::join!(
             self.http.stop(true),
+            self.channels.stop(patience),
             tokio::time::timeout(patience, self.grpc.servers.wait())
         );
         if answered.is_err() {

@@ -6,17 +6,19 @@ pub enum BuiltIn {
     AgentTeams,
     AskUser,
     RequestSecret,
+    SendPlatformMessage,
     ToolSearch,
     CallTool,
     ReadMore,
 }
 
 impl BuiltIn {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::CallAgent,
         Self::AgentTeams,
         Self::AskUser,
         Self::RequestSecret,
+        Self::SendPlatformMessage,
         Self::ToolSearch,
         Self::CallTool,
         Self::ReadMore,
@@ -28,6 +30,7 @@ impl BuiltIn {
             Self::AgentTeams => "agent-teams",
             Self::AskUser => "ask-user",
             Self::RequestSecret => "request-secret",
+            Self::SendPlatformMessage => "send-platform-message",
             Self::ToolSearch => "tool-search",
             Self::CallTool => "call-tool",
             Self::ReadMore => "read-more",

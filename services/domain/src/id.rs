@@ -83,6 +83,7 @@ id!(
 );
 
 id!(PauseId, "an approval's id", generate);
+id!(ParcelId, "a delivery's id", generate);
 id!(TokenId, "a token's id", generate);
 id!(AuditId, "an audit record's id", generate);
 
@@ -96,6 +97,12 @@ impl Timestamp {
 }
 
 impl AuditId {
+    pub fn generated_at(&self) -> Timestamp {
+        generated_at(&self.0)
+    }
+}
+
+impl ParcelId {
     pub fn generated_at(&self) -> Timestamp {
         generated_at(&self.0)
     }
@@ -133,6 +140,16 @@ impl EventSource {
     /// One caller's messages to one app, so that nobody can use up another's ids.
     pub fn a2a(app: &AppName, subject: &str) -> Self {
         Self(format!("{}a2a/{app}/{subject}", Self::OURS))
+    }
+
+    /// All that a platform sends to one bot.
+    pub fn channel(name: &str) -> Self {
+        Self(format!("{}channel/{name}", Self::OURS))
+    }
+
+    /// The messages to one bot that are given to an agent.
+    pub fn chat(channel: &str) -> Self {
+        Self(format!("{}chat/{channel}", Self::OURS))
     }
 
     pub fn as_str(&self) -> &str {

@@ -90,7 +90,10 @@ pub enum Entry {
     /// A sub-agent's task is canceled.
     Dismissed(TaskId),
     /// The working task has said all that it can until its sub-agents report. Others may take a turn.
-    SetAside,
+    SetAside {
+        task: TaskId,
+        text: String,
+    },
     /// This call waits for a person, or with no `index` the next model call does.
     Paused {
         index: Option<usize>,

@@ -4,6 +4,7 @@ mod agenda;
 mod audit;
 mod budget;
 mod built_in;
+mod chat;
 mod error;
 mod event;
 mod id;
@@ -25,18 +26,19 @@ pub use agenda::{Agenda, Arrival, Assignment, Exchange, Job, SubAgent};
 pub use audit::{Audit, Trail};
 pub use budget::{Budget, Shortfall, Span, Unit};
 pub use built_in::BuiltIn;
+pub use chat::{Address, Answering, Destination, Letter};
 pub use error::{Code, Error, Result};
 pub use event::{Activity, Event};
 pub use id::{
-    AppName, AuditId, CallId, ContextId, ConversationId, EventSource, MessageId, NodeId, PauseId,
-    TaskId, TokenId, check_label,
+    AppName, AuditId, CallId, ContextId, ConversationId, EventSource, MessageId, NodeId, ParcelId,
+    PauseId, TaskId, TokenId, check_label,
 };
 pub use journal::{CallResult, Entry, JOURNAL_FORMAT, Notice};
-pub use message::{Part, Source, text_of};
+pub use message::{File, IMAGE_TYPES, Part, Source, plain_media_type, text_of};
 pub use nesting::{MAX_NESTING, nests_too_deep};
 pub use page::{Page, Paging, Period};
 pub use pause::{Approval, Need, Pause, Question, Resolution, Verdict};
-pub use principal::{DEFAULT_ORG, GROUP_PREFIX, Principal, Proof, SERVICE_PREFIX};
+pub use principal::{DEFAULT_ORG, GROUP_PREFIX, GUEST_PREFIX, Principal, Proof, SERVICE_PREFIX};
 pub use redact::{Redactor, percent_encoded};
 pub use reply::{Native, Reply, ToolCall, Usage};
 pub use request::{Parent, Performer, Request};

@@ -1,5 +1,11 @@
+use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+
+use crate::{Code, Result};
+
+/// The image types that every provider takes.
+pub const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/webp", "image/gif"];
 
 /// One piece of a message.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -16,6 +22,50 @@ pub enum Source {
     Base64(String),
     /// Handed to the model's provider. We never fetch it.
     Url(String),
+}
+
+/// A file on its way to a person.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct File {
+    pub name: String,
+    base64: String,
+}
+
+impl File {
+    pub fn new(name: String, bytes: &[u8]) -> Self {
+        Self { name, base64: STANDARD.encode(bytes) }
+    }
+
+    pub fn bytes(&self) -> Result<Vec<u8>> {
+        STANDARD.decode(&self.base64).map_err(|error| {
+            Code::Internal.because(format!("The stored file {} is damaged: {error}", self.name))
+        })
+    }
+}
+
+impl Part {
+    /// Whether a model can be given a file of this [plain type](plain_media_type).
+    pub fn can_hold(media_type: &str) -> bool {
+        IMAGE_TYPES.contains(&media_type)
+            || media_type.starts_with("text/")
+            || media_type == "application/json"
+    }
+
+    /// For a file that it [can hold](Self::can_hold).
+    pub fn file(name: Option<&str>, media_type: String, bytes: Vec<u8>) -> Result<Self> {
+        if IMAGE_TYPES.contains(&media_type.as_str()) {
+            return Ok(Self::Image { media_type, source: Source::Base64(STANDARD.encode(bytes)) });
+        }
+        let text = String::from_utf8(bytes)
+            .map_err(|_| Code::UnsupportedMedia.because("A text file must be UTF-8."))?;
+        let heading = name.map(|name| format!("File {name:?}:\n")).unwrap_or_default();
+        Ok(Self::Text(heading + text.trim_start_matches('\u{feff}')))
+    }
+}
+
+/// A media type in lower case, and with no parameters.
+pub fn plain_media_type(declared: &str) -> String {
+    declared.split(';').next().unwrap_or_default().trim().to_lowercase().replace("/jpg", "/jpeg")
 }
 
 /// The parts as plain text, in which an image is only named.

@@ -43,6 +43,9 @@ pub struct Approval {
     /// The emails and `group:NAME` entries that may decide. Without them, the requester does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub by: Option<BTreeSet<String>>,
+    /// The address or the saved destination at which they are asked. Without it, each is asked directly.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deliver_to: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -8,6 +8,9 @@ pub const DEFAULT_ORG: &str = "default";
 /// What a service account's subject starts with.
 pub const SERVICE_PREFIX: &str = "service:";
 
+/// What the subject starts with of a stranger whom a channel lets in.
+pub const GUEST_PREFIX: &str = "guest:";
+
 /// What a group's name starts with, in a list of people.
 pub const GROUP_PREFIX: &str = "group:";
 
@@ -36,6 +39,8 @@ pub enum Proof {
     Anonymous,
     /// A node says that it is working for them.
     NodeToken,
+    /// A chat platform says so, in a request or on a connection that has been verified.
+    Channel,
 }
 
 impl Proof {
@@ -48,6 +53,7 @@ impl Proof {
             Self::SharedSecret => "shared_secret",
             Self::Anonymous => "anonymous",
             Self::NodeToken => "node_token",
+            Self::Channel => "channel",
         }
     }
 }

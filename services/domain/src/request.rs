@@ -1,6 +1,8 @@
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
-use crate::{AppName, CallId, ContextId, MessageId, Part, Principal, TaskId, Trail};
+use crate::{Address, AppName, CallId, ContextId, MessageId, Part, Principal, TaskId, Trail};
 
 /// A message to an app, with all that is needed to answer it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,6 +28,9 @@ pub struct Request {
     /// The task that its sender addressed it to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub continues: Option<TaskId>,
+    /// The chat in which its root was asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chat: Option<Arc<Address>>,
 }
 
 /// The task that delegated, and the call by which it did.
@@ -70,6 +75,7 @@ impl Request {
             performer: Performer::App,
             spawns: 0,
             continues: None,
+            chat: None,
         }
     }
 
@@ -100,6 +106,7 @@ impl Request {
             performer: Performer::App,
             spawns: self.spawns,
             continues: None,
+            chat: self.chat.clone(),
         }
     }
 

@@ -69,6 +69,13 @@ impl SecretValue {
     }
 }
 
+/// For noticing that a credential has changed. It is not in constant time.
+impl PartialEq for SecretValue {
+    fn eq(&self, other: &Self) -> bool {
+        self.expose() == other.expose()
+    }
+}
+
 /// A scheme, a host and a port, in the one spelling that browsers use.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]

@@ -94,27 +94,32 @@ fn may_be_from_a_web_page(request: &HttpRequest) -> bool {
     is_foreign || !is_loopback
 }
 
-/// A body that is declared too long is refused before any of it is read.
 pub(crate) async fn body(
     revision: &Revision,
     request: &HttpRequest,
     payload: Payload,
 ) -> Result<Bytes> {
-    let limit = revision.workspace.limits.request_bytes;
-    let too_large = || {
-        Code::TooLarge
-            .because(format!("The request is larger than {limit} bytes (limits.requestBytes)."))
-    };
+    let limit = (revision.workspace.limits.request_bytes, "limits.requestBytes");
+    let mut body = bounded(request, payload, limit).await?;
+    // Windows tools put a byte order mark before JSON.
+    Ok(if body.starts_with("\u{feff}".as_bytes()) { body.split_off(3) } else { body })
+}
+
+/// A body that is declared too long is refused before any of it is read.
+pub(crate) async fn bounded(
+    request: &HttpRequest,
+    payload: Payload,
+    (limit, name): (usize, &str),
+) -> Result<Bytes> {
+    let too_large =
+        || Code::TooLarge.because(format!("The request is larger than {limit} bytes ({name})."));
     if header(request, "content-length")
         .and_then(|length| length.parse().ok())
         .is_some_and(|length: u64| length > limit as u64)
     {
         return Err(too_large());
     }
-    let mut body =
-        payload.to_bytes_limited(limit).await.map_err(|_| too_large())?.map_err(|error| {
-            Code::InvalidInput.because(format!("The request's body cannot be read: {error}"))
-        })?;
-    // Windows tools put a byte order mark before JSON.
-    Ok(if body.starts_with("\u{feff}".as_bytes()) { body.split_off(3) } else { body })
+    payload.to_bytes_limited(limit).await.map_err(|_| too_large())?.map_err(|error| {
+        Code::InvalidInput.because(format!("The request's body cannot be read: {error}"))
+    })
 }

@@ -8,6 +8,7 @@ mod card;
 mod error;
 mod openapi;
 mod routes;
+mod webhook;
 
 use std::{io, net::TcpListener, num::NonZero, sync::Arc, time::Duration};
 
@@ -17,6 +18,7 @@ use actix_web::{
     web::{self, Data},
 };
 use dispatchd_agents::Agents;
+use dispatchd_channels::Channels;
 use dispatchd_identity::Authenticator;
 
 pub use crate::{caller::ACT_IN, routes::paths};
@@ -27,6 +29,7 @@ const SHUTDOWN_SECONDS: u64 = 10;
 
 pub struct Gateway {
     pub agents: Arc<Agents>,
+    pub channels: Arc<Channels>,
     pub authenticator: Arc<Authenticator>,
     /// The address that clients use, with no slash at its end. The default is each request's own.
     pub public_url: Option<String>,

@@ -7,7 +7,7 @@ use actix_web::{
 use dispatchd_domain::{Code, abridge};
 use serde_json::json;
 
-use crate::{Gateway, a2a, actions, approvals, card, error::Refusal, openapi};
+use crate::{Gateway, a2a, actions, approvals, card, error::Refusal, openapi, webhook};
 
 /// A path, and what gives its resource its handlers.
 type Entry = (&'static str, fn(Resource) -> Resource);
@@ -16,6 +16,7 @@ const AT_THE_ROOT: &[Entry] = &[
     ("/healthz", |path| path.route(probe().to(healthy))),
     ("/readyz", |path| path.route(probe().to(ready))),
     ("/approvals/{id}", |path| path.get(approvals::get).post(approvals::post)),
+    ("/channels/{name}/webhook", |path| path.post(webhook::post)),
 ];
 
 /// What each app serves under `/apps/<app>`, and Dispatch at the root too.

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use dispatchd_domain::{
-    Audit, Code, DEFAULT_ORG, Principal, Result, Role, SERVICE_PREFIX, Timestamp, Trail,
-    check_label,
+    Audit, Code, DEFAULT_ORG, GUEST_PREFIX, Principal, Result, Role, SERVICE_PREFIX, Timestamp,
+    Trail, check_label,
 };
 use dispatchd_store::{MemberRecord, NewMember, Store};
 use dispatchd_workspace::People;
@@ -24,8 +24,9 @@ pub struct Member {
 pub fn subject(text: &str) -> Result<String> {
     let subject = text.trim().to_lowercase();
     check_label("an email", &subject)?;
-    let is_program = [SERVICE_PREFIX, "token:"].iter().any(|kind| subject.starts_with(kind))
-        || matches!(subject.as_str(), "owner" | "anonymous");
+    let is_program =
+        [SERVICE_PREFIX, GUEST_PREFIX, "token:"].iter().any(|kind| subject.starts_with(kind))
+            || matches!(subject.as_str(), "owner" | "anonymous");
     if !is_program && !Principal::is_email(&subject) {
         let cause = format!("{text:?} is not an email address or {SERVICE_PREFIX}NAME.");
         return Err(Code::InvalidInput.because(cause));

@@ -1,15 +1,19 @@
 //! The one HTTP client, so that limits and the rule on redirects hold for every request.
 
+mod socket;
+
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use dispatchd_domain::{Code, Error, Result, cause_chain};
 use futures::{Stream, StreamExt, TryStreamExt};
-use reqwest::{ClientBuilder, redirect};
+use reqwest::{ClientBuilder, RequestBuilder, redirect};
 pub use reqwest::{
     Method, StatusCode, Url,
     header::{self, HeaderMap, HeaderName, HeaderValue},
+    multipart,
 };
+pub use socket::{Frame, Socket, Sockets};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Shorter than most servers' keep-alive, so that we seldom write to a socket that they are closing.
@@ -73,6 +77,15 @@ impl Http {
         if let Some(body) = request.body {
             builder = builder.body(body);
         }
+        Self::dispatch(builder, origin).await
+    }
+
+    pub async fn send_form(&self, url: Url, form: multipart::Form) -> Result<Response, SendError> {
+        let origin = url.origin();
+        Self::dispatch(self.0.post(url).multipart(form), origin).await
+    }
+
+    async fn dispatch(builder: RequestBuilder, origin: url::Origin) -> Result<Response, SendError> {
         builder.send().await.map(Response).map_err(|error| {
             let may_have_arrived = !error.is_connect();
             let error = broken(error)

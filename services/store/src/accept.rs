@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use dispatchd_domain::{
-    Code, ConversationId, EventSource, JOURNAL_FORMAT, NodeId, Notice, Request, Result, Task,
-    TaskId, Timestamp, Usage,
+    Address, Code, ConversationId, EventSource, JOURNAL_FORMAT, NodeId, Notice, Request, Result,
+    Task, TaskId, Timestamp, Usage,
 };
 use sqlx::Row;
 
@@ -265,11 +265,13 @@ impl Tx<'_> {
         request: &Arc<Request>,
         conversation: &ConversationId,
     ) -> sqlx::Result<Task> {
-        let now = Timestamp::now();
+        let (now, chat) =
+            (Timestamp::now(), request.chat.as_deref().filter(|_| request.parent.is_none()));
         sqlx::query(
             "INSERT INTO task
-               (id, org, subject, app, conversation_id, root_id, parent_id, request, created_at, updated_at, state)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $9, 'working')",
+               (id, org, subject, app, conversation_id, root_id, parent_id, request, created_at, updated_at, state,
+                chat, thread, address)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $9, 'working', $10, $11, $12)",
         )
         .bind(request.task.as_str())
         .bind(&request.principal.org)
@@ -280,6 +282,9 @@ impl Tx<'_> {
         .bind(request.parent.as_ref().map(|parent| parent.task.as_str()))
         .bind(encode(request)?)
         .bind(now.0)
+        .bind(chat.map(Address::chat_key))
+        .bind(chat.map(Address::thread_key))
+        .bind(chat.map(encode).transpose()?)
         .execute(&mut *self.sql)
         .await?;
         Ok(Task {

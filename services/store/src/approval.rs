@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use dispatchd_domain::{Approval, Page, Paging, PauseId, Result, Timestamp};
+use dispatchd_domain::{Approval, Page, Paging, Result, Timestamp};
 use sqlx::Row;
 
 use crate::{
@@ -21,12 +21,6 @@ pub struct ApprovalFilter {
 }
 
 impl Store {
-    pub async fn approval_get(&self, org: &str, id: &PauseId) -> Result<Option<PauseRecord>> {
-        let sql =
-            Sql::new(format!("{SELECT} WHERE id = $1 AND kind = 'approval'")).bind(id.as_str());
-        Ok(self.row(sql, record).await?.filter(|found| found.org == org))
-    }
-
     /// The newest first. A page of very big inputs is shorter than was asked for.
     pub async fn approval_list(
         &self,

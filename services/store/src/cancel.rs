@@ -109,13 +109,16 @@ impl Tx<'_> {
         outcome: Outcome,
         aftermath: &mut Aftermath,
     ) -> sqlx::Result<()> {
-        let mut open = vec![(top.clone(), outcome)];
+        let (mut open, mut answers) = (vec![(top.clone(), outcome)], Vec::new());
         while let Some((Found { task, conversation }, outcome)) = open.pop() {
             // With the row locked and the task ended, the list of its children is final.
             self.lock(&conversation).await?;
-            let Some(ending) = self.task_end(task.id(), &outcome, Default::default()).await? else {
+            let Some((ending, chat)) =
+                self.task_end(task.id(), &outcome, Default::default()).await?
+            else {
                 continue;
             };
+            answers.extend(chat.map(|chat| ending.posting(chat)));
             aftermath.endings.push(ending);
             self.pauses_void(&task.request, aftermath).await?;
             let children = task::working_children(&mut *self.sql, task.id()).await?;
@@ -124,6 +127,9 @@ impl Tx<'_> {
             aftermath.wakes.push(
                 self.inbox_append(&conversation, &notice, Cause::Canceled(task.request)).await?,
             );
+        }
+        for answer in &answers {
+            self.post(answer).await?;
         }
         Ok(())
     }

@@ -2,10 +2,15 @@
 
 use std::sync::Arc;
 
-use dispatchd_domain::{Entry, Outcome, Request, TaskId, Timestamp, Usage};
+use dispatchd_domain::{Address, Entry, Letter, Outcome, Request, TaskId, Timestamp, Usage};
 use sqlx::AssertSqlSafe;
 
-use crate::{Aftermath, Claim, Ending, Wake, engine::Tx, json::encode, task};
+use crate::{
+    Aftermath, Claim, Ending, Posting, Wake,
+    engine::Tx,
+    json::{Columns, encode},
+    task,
+};
 
 impl Tx<'_> {
     /// Takes the locks that the entries need above their own conversation.
@@ -27,17 +32,19 @@ impl Tx<'_> {
         claim: &Claim,
         entries: &[Entry],
     ) -> sqlx::Result<Aftermath> {
-        let mut aftermath = Aftermath::default();
+        let (mut aftermath, mut answers) = (Aftermath::default(), Answers::default());
         for entry in entries {
             match entry {
                 Entry::CallDelegated { request, .. } => {
                     aftermath.wakes.extend(self.delegate(claim, request).await?)
                 }
                 Entry::Ended { task, reply_to, outcome, usage, own_usage } => {
-                    let Some(ending) = self.task_end(task, outcome, (*usage, *own_usage)).await?
+                    let Some((ending, chat)) =
+                        self.task_end(task, outcome, (*usage, *own_usage)).await?
                     else {
                         continue;
                     };
+                    answers.add(chat, &ending);
                     aftermath.endings.push(ending);
                     if reply_to.is_some() {
                         let child = task::by_id(&mut *self.sql, task)
@@ -48,6 +55,12 @@ impl Tx<'_> {
                 }
                 Entry::Paused { pause, .. } => {
                     self.pause_open(claim, pause, &mut aftermath).await?
+                }
+                Entry::SetAside { task, text } => {
+                    answers.withdraw(&Outcome::Completed(text.clone()));
+                    if !text.trim().is_empty() {
+                        self.post_for(task, Letter::Interim(text.clone())).await?;
+                    }
                 }
                 Entry::Dismissed(child) => {
                     if let Some(child) = task::by_id(&mut *self.sql, child).await? {
@@ -61,12 +74,14 @@ impl Tx<'_> {
                 | Entry::CallStopped { .. }
                 | Entry::CallAwaits { .. }
                 | Entry::Reported { .. }
-                | Entry::SetAside
                 | Entry::Resumed { .. }
                 | Entry::CallStarted { .. }
                 | Entry::CallEnded { .. }
                 | Entry::CallAnswered { .. } => {}
             }
+        }
+        for answer in &answers.0 {
+            self.post(answer).await?;
         }
         Ok(aftermath)
     }
@@ -85,13 +100,14 @@ impl Tx<'_> {
         }
     }
 
-    /// Ends a task, once. If a cancel has ended it already, only records what it spent.
+    /// Ends a task, once. If a cancel has ended it already, only records what it spent. The caller
+    /// owes the ending to the chat that is given with it.
     pub(crate) async fn task_end(
         &mut self,
         task: &TaskId,
         outcome: &Outcome,
         (usage, own): (Usage, Usage),
-    ) -> sqlx::Result<Option<Ending>> {
+    ) -> sqlx::Result<Option<(Ending, Option<Address>)>> {
         const SPENT: &str = "UPDATE task SET usage = $2, input_tokens = $3, output_tokens = $4,
                              cache_read_tokens = $5, cache_write_tokens = $6, usd = $7";
         // A provider can report any number, and sums of these must not overflow.
@@ -109,19 +125,45 @@ impl Tx<'_> {
 
         let at = Timestamp::now();
         let ended = spent(
-            ", state = $8, outcome = $9, updated_at = $10 WHERE id = $1 AND state = 'working'",
+            ", state = $8, outcome = $9, updated_at = $10 WHERE id = $1 AND state = 'working' RETURNING address",
         )
         .bind(outcome.state().as_str())
         .bind(encode(outcome)?)
         .bind(at.0)
-        .execute(&mut *self.sql)
+        .fetch_optional(&mut *self.sql)
         .await?;
-        if ended.rows_affected() == 1 {
-            return Ok(Some(Ending { task: task.clone(), outcome: outcome.clone(), usage, at }));
+        if let Some(row) = ended {
+            let ending = Ending { task: task.clone(), outcome: outcome.clone(), usage, at };
+            return Ok(Some((ending, row.json("address")?)));
         }
         if usage != Usage::default() {
             spent(" WHERE id = $1").execute(&mut *self.sql).await?;
         }
         Ok(None)
+    }
+}
+
+/// What one step owes to chats. Messages that have joined a turn end with it, and their thread gets its answer once.
+#[derive(Default)]
+struct Answers(Vec<Posting>);
+
+impl Answers {
+    /// A turn's own task ends last, and it is the one that has the draft.
+    fn add(&mut self, chat: Option<Address>, ending: &Ending) {
+        if let Some(chat) = chat {
+            self.withdraw(&ending.outcome);
+            self.0.push(ending.posting(chat));
+        }
+    }
+
+    fn withdraw(&mut self, outcome: &Outcome) {
+        self.0
+            .retain(|earlier| !matches!(&earlier.letter, Letter::Answer(same) if same == outcome));
+    }
+}
+
+impl Ending {
+    pub(crate) fn posting(&self, chat: Address) -> Posting {
+        Posting::new(chat, Letter::Answer(self.outcome.clone())).about(&self.task)
     }
 }

@@ -126,6 +126,8 @@ pub(crate) async fn within<T>(
 pub(crate) struct Tx<'a> {
     pub(crate) sql: &'a mut AnyConnection,
     pub(crate) postgres: bool,
+    /// Whether a lane has been given a parcel.
+    pub(crate) has_posted: bool,
 }
 
 impl Tx<'_> {

@@ -1,7 +1,7 @@
 //! The one record by which a duplicate is known, whatever its source.
 
 use dispatchd_domain::{
-    AppName, EventSource, Page, Paging, Part, Request, Result, TaskId, Timestamp,
+    AppName, DEFAULT_ORG, EventSource, Page, Paging, Part, Request, Result, TaskId, Timestamp,
 };
 use sha2::{Digest, Sha256};
 use sqlx::{
@@ -14,22 +14,21 @@ use crate::{
     Store,
     engine::Tx,
     json::{Columns, encode},
-    sql::{Order, Sql},
+    sql::{FORGET_AT_ONCE, Order, Sql},
 };
 
-/// The most that one write deletes, so that others never wait long behind it.
-const FORGET_AT_ONCE: u64 = 1000;
-
 const SELECT: &str =
-    "SELECT source, id, app, task_id, COALESCE(continued, task_id) AS task, duplicates, mismatches, created_at, updated_at
+    "SELECT source, id, NULLIF(app, '') AS app, task_id, NULLIF(COALESCE(continued, task_id), '') AS task,
+             duplicates, mismatches, created_at, updated_at
                       FROM event WHERE org = $1 AND task_id >= $2";
 
 #[derive(Debug)]
 pub struct EventRecord {
     pub source: String,
     pub id: String,
-    pub app: AppName,
-    pub task: TaskId,
+    /// Neither is there for what a chat platform has sent, which need not make a task.
+    pub app: Option<AppName>,
+    pub task: Option<TaskId>,
     pub duplicates: i64,
     /// The duplicates that differed from the first copy.
     pub mismatches: i64,
@@ -159,6 +158,36 @@ impl Tx<'_> {
         Ok(Some((row.id("task")?, if same { Sighting::Duplicate } else { Sighting::Mismatch })))
     }
 
+    /// The same for an event that has no task. Gives whether this is its first copy.
+    pub(crate) async fn event_note(
+        &mut self,
+        source: &EventSource,
+        id: &str,
+        since: Timestamp,
+    ) -> sqlx::Result<bool> {
+        // A new id stands where its task's would, to give the event its place in time.
+        let is_forgotten = "event.task_id < $6";
+        let duplicates: i64 = sqlx::query_scalar(sqlx::AssertSqlSafe(format!(
+            "INSERT INTO event (org, source, id, task_id, created_at, updated_at, app, continued, digest)
+             VALUES ($1, $2, $3, $4, $5, $5, '', '', '')
+             ON CONFLICT (org, source, id) DO UPDATE
+             SET updated_at = $5,
+                 duplicates = CASE WHEN {is_forgotten} THEN 0 ELSE event.duplicates + 1 END,
+                 created_at = CASE WHEN {is_forgotten} THEN $5 ELSE event.created_at END,
+                 task_id = CASE WHEN {is_forgotten} THEN $4 ELSE event.task_id END
+             RETURNING duplicates"
+        )))
+        .bind(DEFAULT_ORG)
+        .bind(source.as_str())
+        .bind(id)
+        .bind(TaskId::generate().as_str())
+        .bind(Timestamp::now().0)
+        .bind(since.first_id())
+        .fetch_one(&mut *self.sql)
+        .await?;
+        Ok(duplicates == 0)
+    }
+
     /// Records that copies of the request are to be given this earlier task.
     pub(crate) async fn event_redirect(
         &mut self,
@@ -201,8 +230,8 @@ fn event(row: AnyRow) -> sqlx::Result<EventRecord> {
     Ok(EventRecord {
         source: row.try_get("source")?,
         id: row.try_get("id")?,
-        app: row.id("app")?,
-        task: row.id("task")?,
+        app: row.optional_id("app")?,
+        task: row.optional_id("task")?,
         duplicates: row.try_get("duplicates")?,
         mismatches: row.try_get("mismatches")?,
         created_at: Timestamp(row.try_get("created_at")?),

@@ -117,8 +117,7 @@ impl Tx<'_> {
         .bind(wake_at())
         .fetch_one(&mut *self.sql)
         .await?;
-        let owner =
-            row.try_get::<Option<String>, _>("owner")?.map(|_| row.id("owner")).transpose()?;
+        let owner = row.optional_id("owner")?;
         let number = row.try_get("inbox_written")?;
         let wake =
             Wake { conversation: conversation.clone(), app: row.id("app")?, owner, number, cause };

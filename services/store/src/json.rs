@@ -16,6 +16,10 @@ pub(crate) trait Columns {
     fn json<T: DeserializeOwned>(&self, column: &str) -> sqlx::Result<T>;
     fn id<T: FromStr<Err = dispatchd_domain::Error>>(&self, column: &str) -> sqlx::Result<T>;
     fn time(&self, column: &str) -> sqlx::Result<Option<Timestamp>>;
+    fn optional_id<T: FromStr<Err = dispatchd_domain::Error>>(
+        &self,
+        column: &str,
+    ) -> sqlx::Result<Option<T>>;
 }
 
 impl Columns for AnyRow {
@@ -31,5 +35,12 @@ impl Columns for AnyRow {
 
     fn time(&self, column: &str) -> sqlx::Result<Option<Timestamp>> {
         Ok(self.try_get::<Option<i64>, _>(column)?.map(Timestamp))
+    }
+
+    fn optional_id<T: FromStr<Err = dispatchd_domain::Error>>(
+        &self,
+        column: &str,
+    ) -> sqlx::Result<Option<T>> {
+        self.try_get::<Option<String>, _>(column)?.map(|_| self.id(column)).transpose()
     }
 }

@@ -38,6 +38,7 @@ pub(crate) async fn ours(database: &Database) -> Result<i64> {
         } else {
             ours!(3, "0003_append_only.sqlite.sql")
         },
+        ours!(4, "0004_channels.sql"),
     ];
     let [.., Migration { version, .. }] = migrations;
     apply(database, &migrations).await.map(|()| version)

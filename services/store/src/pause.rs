@@ -6,8 +6,8 @@
 use std::sync::Arc;
 
 use dispatchd_domain::{
-    Audit, ConversationId, Need, Notice, Part, Pause, PauseId, Request, Resolution, Result, TaskId,
-    Timestamp,
+    Audit, ConversationId, Letter, Need, Notice, Part, Pause, PauseId, Request, Resolution, Result,
+    TaskId, Timestamp,
 };
 use sqlx::{Any, AssertSqlSafe, Executor, Row, any::AnyRow};
 
@@ -52,6 +52,11 @@ impl PauseRecord {
 }
 
 impl Store {
+    pub async fn pause_get(&self, org: &str, id: &PauseId) -> Result<Option<PauseRecord>> {
+        let sql = Sql::new(format!("{SELECT} WHERE id = $1")).bind(id.as_str());
+        Ok(self.row(sql, record).await?.filter(|found| found.org == org))
+    }
+
     /// Closes a pause and wakes its conversation. Gives `None`, and writes nothing, if it was closed already.
     pub async fn pause_resolve(
         &self,
@@ -124,8 +129,12 @@ impl Tx<'_> {
         }
         let record = by_id(&mut *self.sql, &pause.id).await?;
         self.status_changed(&record.root, aftermath).await?;
+        self.post_for(&record.root, Letter::Card(pause.id.clone())).await?;
         match &pause.need {
-            Need::Approval(approval) => self.approval_address(&record, approval).await,
+            Need::Approval(approval) => {
+                self.approval_address(&record, approval).await?;
+                self.summon(&record, approval).await
+            }
             // An extension that came while this pause was on its way is meant for it too.
             Need::Budget(shortfall) if self.is_extended(&record.org, shortfall).await? => {
                 self.pause_close(&record, &Resolution::Extended, aftermath).await.map(drop)
@@ -157,6 +166,7 @@ impl Tx<'_> {
         aftermath.wakes.push(
             self.inbox_append(conversation, &notice, Cause::Resumed(waiting.task.request)).await?,
         );
+        self.cards_close(&pause.id).await?;
         self.status_changed(root, aftermath).await.map(|()| true)
     }
 
@@ -167,15 +177,17 @@ impl Tx<'_> {
         aftermath: &mut Aftermath,
     ) -> sqlx::Result<()> {
         let voided = sqlx::query(
-            "UPDATE pause SET resolution = $3, resolved_at = $4 WHERE root_id = $1 AND resolution IS NULL AND task_id = $2",
+            "UPDATE pause SET resolution = $3, resolved_at = $4 WHERE root_id = $1 AND resolution IS NULL AND task_id = $2 RETURNING id",
         )
         .bind(request.root.as_str())
         .bind(request.task.as_str())
         .bind(encode(&Resolution::Voided)?)
         .bind(Timestamp::now().0)
-        .execute(&mut *self.sql)
+        .try_map(|row: AnyRow| row.id("id"))
+        .fetch_all(&mut *self.sql)
         .await?;
-        if voided.rows_affected() > 0 {
+        for pause in &voided {
+            self.cards_close(pause).await?;
             self.status_changed(&request.root, aftermath).await?;
         }
         Ok(())

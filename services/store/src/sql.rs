@@ -10,6 +10,9 @@ use sqlx::{
 
 use crate::{Store, engine::Tx, error::OrStoreError, writer::Write};
 
+/// The most that one write deletes, so that others never wait long behind it.
+pub(crate) const FORGET_AT_ONCE: u64 = 1000;
+
 /// Only this crate's own text goes into the statement. All else is bound.
 #[derive(Clone)]
 pub(crate) struct Sql {
@@ -91,7 +94,7 @@ impl Sql {
     }
 
     /// Postgres would refuse a NUL, as an error of ours.
-    fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         let has_nul =
             |value: &Value| matches!(value, Value::Text(Some(text)) if text.contains('\0'));
         if self.values.iter().any(has_nul) {
@@ -100,7 +103,7 @@ impl Sql {
         Ok(())
     }
 
-    fn query(&self) -> Query<'_, Any, AnyArguments> {
+    pub(crate) fn query(&self) -> Query<'_, Any, AnyArguments> {
         let query = sqlx::query(AssertSqlSafe(self.text.as_str())).persistent(self.reuse_plan);
         self.values.iter().fold(query, |query, value| match value {
             Value::Text(text) => query.bind(text.as_deref()),

@@ -11,7 +11,7 @@ use std::{
 use dispatchd_domain::{Code, Error, Result};
 use futures::future::BoxFuture;
 use sqlx::{AnyConnection, Connection};
-use tokio::sync::{Mutex, mpsc, oneshot};
+use tokio::sync::{Mutex, Notify, mpsc, oneshot};
 
 use crate::{
     engine::{Database, Tx, within},
@@ -37,20 +37,30 @@ pub(crate) trait Write: Send + Sync + 'static {
 pub(crate) struct Writer {
     queue: mpsc::Sender<Box<dyn Job>>,
     outage: Arc<Outage>,
+    posted: Arc<Notify>,
 }
 
 impl Writer {
     pub(crate) fn start(database: &Database) -> Self {
         let (queue, jobs) = mpsc::channel(QUEUE);
         let (jobs, outage) = (Arc::new(Mutex::new(jobs)), Arc::<Outage>::default());
-        let (lanes, batch) =
+        let (pens, batch) =
             if database.is_postgres() { (POSTGRES_CONNECTIONS, 1) } else { (1, SQLITE_BATCH) };
-        for _ in 0..lanes {
-            let lane =
-                Lane { database: database.clone(), connection: None, outage: outage.clone() };
-            tokio::spawn(lane.drain(jobs.clone(), batch));
+        let posted = Arc::new(Notify::new());
+        for _ in 0..pens {
+            let pen = Pen {
+                database: database.clone(),
+                connection: None,
+                outage: outage.clone(),
+                posted: posted.clone(),
+            };
+            tokio::spawn(pen.drain(jobs.clone(), batch));
         }
-        Self { queue, outage }
+        Self { queue, outage, posted }
+    }
+
+    pub(crate) async fn posted(&self) {
+        self.posted.notified().await;
     }
 
     pub(crate) fn outage(&self) -> Option<Error> {
@@ -111,10 +121,12 @@ impl<W: Write> Job for Queued<W> {
     }
 }
 
-struct Lane {
+/// One connection that writes.
+struct Pen {
     database: Database,
     connection: Option<AnyConnection>,
     outage: Arc<Outage>,
+    posted: Arc<Notify>,
 }
 
 enum Failure {
@@ -123,7 +135,7 @@ enum Failure {
     Transaction(sqlx::Error),
 }
 
-impl Lane {
+impl Pen {
     async fn drain(mut self, jobs: Arc<Mutex<mpsc::Receiver<Box<dyn Job>>>>, limit: usize) {
         let mut batch = Vec::new();
         while jobs.lock().await.recv_many(&mut batch, limit).await > 0 {
@@ -151,14 +163,16 @@ impl Lane {
     async fn commit(&mut self, batch: &mut [Box<dyn Job>]) -> Result<(), Failure> {
         let mut connection =
             within(WRITE_TIMEOUT, self.begin()).await.map_err(Failure::Transaction)?;
-        let mut tx = Tx { sql: &mut connection, postgres: self.database.is_postgres() };
+        let mut tx =
+            Tx { sql: &mut connection, postgres: self.database.is_postgres(), has_posted: false };
         let run = async {
             for job in batch {
                 job.run(&mut tx).await?;
             }
             Ok(())
         };
-        let outcome = match within(WRITE_TIMEOUT, run).await {
+        let (ran, has_posted) = (within(WRITE_TIMEOUT, run).await, tx.has_posted);
+        let outcome = match ran {
             Ok(()) => within(WRITE_TIMEOUT, execute(&mut connection, "COMMIT"))
                 .await
                 .map_err(Failure::Transaction),
@@ -167,6 +181,9 @@ impl Lane {
         // After a full disk or a broken socket the transaction's state is unknown. Closing ends it for sure.
         if outcome.is_ok() {
             self.connection = Some(connection);
+            if has_posted {
+                self.posted.notify_one();
+            }
         } else if let Err(error) = within(WRITE_TIMEOUT, connection.close()).await {
             tracing::debug!(%error, "a failed connection did not close cleanly");
         }

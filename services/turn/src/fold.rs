@@ -53,7 +53,7 @@ impl Turn {
             }
             Entry::Reported { call, result, usage } => self.take_report(call, result, *usage),
             Entry::Dismissed(task) => self.dismiss(task),
-            Entry::SetAside => {
+            Entry::SetAside { .. } => {
                 self.agenda.aside.extend(self.agenda.working.take());
                 self.phase = Phase::Idle;
             }

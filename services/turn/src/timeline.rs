@@ -71,13 +71,15 @@ pub fn timelines(
                 moments.push(Moment { start: free_since.replace(*at), end: Some(*at), deed });
             }
             Entry::Resumed { index: None, .. } => free_since = Some(*at),
-            Entry::Ended { .. } | Entry::SetAside if turn.request().is_none() => free_since = None,
+            Entry::Ended { .. } | Entry::SetAside { .. } if turn.request().is_none() => {
+                free_since = None
+            }
             Entry::Asked(_)
             | Entry::CallStarted { .. }
             | Entry::CallAwaits { .. }
             | Entry::Reported { .. }
             | Entry::Dismissed(_)
-            | Entry::SetAside
+            | Entry::SetAside { .. }
             | Entry::Paused { .. }
             | Entry::Resumed { .. }
             | Entry::Ended { .. } => {}

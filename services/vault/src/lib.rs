@@ -1,7 +1,8 @@
 //! Secrets, their keys and their grants.
 //!
 //! A master key, which is never in the database, encrypts the data keys, and a data key encrypts
-//! each value. A value leaves only through [`Vault::release`], and only after the audit log says so.
+//! each value. A value leaves only through [`Vault::release`] and [`Vault::renew`], and only
+//! after the audit log says so.
 //! Nothing is cached, so a change holds from the next use on every node.
 
 mod key;

@@ -6,8 +6,8 @@ use std::{
 };
 
 use dispatchd_domain::{
-    AppName, Audit, Code, DEFAULT_ORG, Error, Origin, Principal, Result, SecretName, SecretNeed,
-    SecretValue, Trail,
+    AppName, Audit, Code, DEFAULT_ORG, Error, Origin, Principal, Proof, Result, SecretName,
+    SecretNeed, SecretValue, Trail,
 };
 use dispatchd_store::{SecretId, SecretRecord};
 use dispatchd_workspace::{DeclaredKey, KeySource, Workspace};
@@ -106,6 +106,28 @@ impl Vault {
         Ok(released)
     }
 
+    /// A channel keeps its credentials in memory, and asks again every few seconds with what it holds.
+    /// Only a new value is a use that the audit log is told of.
+    pub async fn renew(
+        &self,
+        workspace: &Workspace,
+        channel: &str,
+        (name, to): (&SecretName, Option<&Origin>),
+        held: Option<&SecretValue>,
+    ) -> Result<SecretValue> {
+        let holding = self.services_own(workspace, &format!("The channel {channel}"), name).await?;
+        check_origin(name, &holding, to)?;
+        let value = self.read(name, &holding).await?;
+        if held != Some(&value) {
+            let trail = Trail::direct(&Principal::program("node", Proof::Local));
+            let record = Audit::new(trail, "secret.use", name.as_str())
+                .with("to", to.map(Origin::to_string).unwrap_or_default())
+                .with("for", format!("the channel {channel}"));
+            self.store.audit_append(vec![record]).await?;
+        }
+        Ok(value)
+    }
+
     /// Why the app would be refused this secret when it works for `asker`, if it would for lack of a grant.
     pub async fn lack_of_grant(
         &self,
@@ -143,18 +165,26 @@ impl Vault {
         name: &SecretName,
     ) -> Result<Holding<'a>> {
         let Purpose::Action { app, .. } = purpose else {
-            let holding = self.holdings(workspace, DEFAULT_ORG, None, name).await?.pop();
-            return holding.ok_or_else(|| {
-                Code::SecretDenied.because(format!(
-                    "The model needs the secret {name}, which is not set. An admin can run `dispatchd secrets set {name}`."
-                ))
-            });
+            return self.services_own(workspace, "The model", name).await;
         };
         let mut holdings = self.holdings(workspace, &asker.org, Some(&asker.subject), name).await?;
         match holdings.iter().position(|holding| holding.apps().contains(app)) {
             Some(granted) => Ok(holdings.swap_remove(granted)),
             None => Err(not_granted(&asker.org, app, name, holdings.first())),
         }
+    }
+
+    async fn services_own<'a>(
+        &self,
+        workspace: &'a Workspace,
+        user: &str,
+        name: &SecretName,
+    ) -> Result<Holding<'a>> {
+        self.holdings(workspace, DEFAULT_ORG, None, name).await?.pop().ok_or_else(|| {
+            Code::SecretDenied.because(format!(
+                "{user} needs the secret {name}, which is not set. An admin can run `dispatchd secrets set {name}`."
+            ))
+        })
     }
 
     async fn read(&self, name: &SecretName, holding: &Holding<'_>) -> Result<SecretValue> {

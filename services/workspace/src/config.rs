@@ -8,10 +8,12 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    DeclaredKey, Env, FileKind, JsonTemplate, Limits, Loader, ModelChoice, People, Template,
+    Channel, ChannelSettings, DeclaredKey, Env, FileKind, JsonTemplate, Limits, Loader,
+    ModelChoice, People, Template,
     access::{AuthFile, ServiceAccountFile, emails},
     app::check_name,
     budgets::BudgetsFile,
+    channel::{CREDENTIALS, secret_named},
     document::{Document, pointer},
     env::credential_in_file,
     files::{Listing, YAML},
@@ -21,7 +23,7 @@ use crate::{
     problem::flaw,
 };
 
-/// A dispatchd workspace's models, people, keys, budgets and limits.
+/// A dispatchd workspace's models, people, keys, channels, budgets and limits.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(title = "dispatchd.yaml", deny_unknown_fields, extend("required" = ["models"]))]
@@ -40,6 +42,8 @@ pub(crate) struct ConfigFile {
     auth: Option<AuthFile>,
     /// Secrets by name, for ${keys.NAME}: the same as `dispatchd secrets set` and `secrets grant`.
     keys: Option<BTreeMap<String, KeyFile>>,
+    /// Slack and Telegram bots by name.
+    channels: Option<BTreeMap<String, ChannelSettings>>,
     /// What model calls may spend: a map with perTask, perUserDay, perAppDay or perMonth.
     budgets: Option<BudgetsFile>,
     /// Sizes and counts past which a request is refused.
@@ -52,6 +56,7 @@ pub(crate) struct Config {
     pub(crate) models: BTreeMap<String, Option<Declared>>,
     pub(crate) people: People,
     pub(crate) keys: BTreeMap<SecretName, DeclaredKey>,
+    pub(crate) channels: BTreeMap<String, Channel>,
     pub(crate) limits: Limits,
     pub(crate) budgets: Vec<Budget>,
 }
@@ -91,6 +96,7 @@ impl Loader<'_> {
         if let Some(choice) = choice {
             choice.replace_default(&mut document.value);
         }
+        document.keep_spelling(&["/channels"]);
         warn_of_written_keys(&mut document);
         let mut vaulted = take_vaulted_keys(&mut document);
         substitute_env(&mut document, self.env);
@@ -130,18 +136,39 @@ impl Loader<'_> {
         let keys = file.keys.unwrap_or_default().into_iter();
         let keys =
             keys.filter_map(|(name, key)| key.resolve(&mut document, &name, &around)).collect();
+        let channels = file.channels.iter().flatten();
+        let channels = channels
+            .filter_map(|(name, channel)| {
+                Some((name.clone(), channel.resolve(&mut document, name, &apps)?))
+            })
+            .collect();
         let limits = file.limits.unwrap_or_default().resolve(&mut document);
         self.files.max_bytes = limits.file_bytes;
-        Some(Config { name, models, people, keys, limits, budgets })
+        Some(Config { name, models, people, keys, channels, limits, budgets })
     }
+}
+
+/// The place of each credential that the channels could have.
+fn channel_credentials(config: &Value) -> Vec<String> {
+    let channels = config["channels"].as_object().into_iter().flatten();
+    channels
+        .flat_map(|(name, _)| CREDENTIALS.map(|key| pointer(&pointer("/channels", name), key)))
+        .collect()
 }
 
 fn warn_of_written_keys(document: &mut Document<'_>) {
     let models = document.value["models"].as_object().into_iter().flatten();
-    let written =
-        models.filter(|(_, model)| model["apiKey"].as_str().is_some_and(|key| !key.contains("${")));
-    for place in written.map(|(name, _)| pointer("/models", name) + "/apiKey").collect::<Vec<_>>() {
-        document.warn(&place, credential_in_file());
+    let mut places = channel_credentials(&document.value);
+    places.extend(models.map(|(name, _)| pointer("/models", name) + "/apiKey"));
+    for place in places {
+        if document
+            .value
+            .pointer(&place)
+            .and_then(Value::as_str)
+            .is_some_and(|key| !key.contains("${"))
+        {
+            document.warn(&place, credential_in_file());
+        }
     }
 }
 
@@ -149,7 +176,7 @@ fn warn_of_written_keys(document: &mut Document<'_>) {
 fn take_vaulted_keys(document: &mut Document<'_>) -> BTreeMap<String, SecretName> {
     let models = document.value.get_mut("models").and_then(Value::as_object_mut);
     let take = |(name, model): (&String, &mut Value)| {
-        let secret = Template::parse(model["apiKey"].as_str()?.trim()).ok()?.lone_secret()?;
+        let secret = secret_named(model["apiKey"].as_str()?)?;
         model.as_object_mut()?.shift_remove("apiKey");
         Some((name.clone(), secret))
     };
@@ -157,13 +184,17 @@ fn take_vaulted_keys(document: &mut Document<'_>) -> BTreeMap<String, SecretName
 }
 
 fn substitute_env(document: &mut Document<'_>, env: &Env) {
-    let mut unresolved = Vec::new();
+    let (mut unresolved, credentials) = (Vec::new(), channel_credentials(&document.value));
     let template = JsonTemplate::build(&document.value, "", &mut |place, text| {
+        if credentials.iter().any(|credential| credential == place) && secret_named(text).is_some()
+        {
+            return Template::text(text);
+        }
         let parsed = Template::parse_with_env(text, env, |_, _| ()).and_then(|template| {
             match template.variables().next() {
                 Some(path) => Err(flaw(
                     format!("`${{{}}}` has no value here", path.join(".")),
-                    "This file takes ${env.NAME} anywhere, and ${keys.NAME} as the whole of a model's `apiKey`.",
+                    "This file takes ${env.NAME} anywhere, and ${keys.NAME} as the whole of a model's `apiKey` or of a channel's credential.",
                 )),
                 None => Ok(template.clone()),
             }

@@ -4,6 +4,7 @@ mod access;
 mod action;
 mod app;
 mod budgets;
+mod channel;
 mod config;
 mod document;
 mod env;
@@ -30,6 +31,7 @@ pub use action::{
     Action, Body, CommandRunner, Gate, HttpRunner, Runner, Source, SqlRunner, Statement,
 };
 pub use app::{App, Migration, is_plain_name};
+pub use channel::{Channel, ChannelKind, ChannelSettings, Credential, secret_named};
 pub use env::Env;
 pub use expression::Expression;
 pub use files::Stamps;
@@ -55,6 +57,7 @@ pub struct Workspace {
     pub models: BTreeMap<String, Model>,
     pub people: People,
     pub keys: BTreeMap<SecretName, DeclaredKey>,
+    pub channels: BTreeMap<String, Channel>,
     pub limits: Limits,
     pub budgets: Vec<Budget>,
     pub apps: BTreeMap<AppName, Arc<App>>,
@@ -84,14 +87,23 @@ impl Workspace {
         Loaded { workspace: workspace.filter(|_| sound), problems, stamps: loader.files.stamps() }
     }
 
-    /// The secrets that its actions and models use and that `keys` does not declare.
+    /// The secrets that its actions, models and channels use and that `keys` does not declare.
     pub fn stored_secrets(&self) -> impl Iterator<Item = &SecretName> {
         let of_models = self.models.values().filter_map(|model| match model {
             Model::Remote(remote) => remote.vaulted_key.as_ref(),
             Model::Scripted(_) => None,
         });
-        let used = self.apps.values().flat_map(|app| app.secrets()).chain(of_models);
+        let used = self
+            .apps
+            .values()
+            .flat_map(|app| app.secrets())
+            .chain(of_models)
+            .chain(self.channels.values().flat_map(Channel::secrets));
         used.filter(|name| !self.keys.contains_key(name))
+    }
+
+    pub fn app_names(&self) -> Vec<&str> {
+        self.apps.keys().map(AppName::as_str).collect()
     }
 
     pub fn action_count(&self) -> usize {
@@ -100,7 +112,7 @@ impl Workspace {
 
     pub fn app(&self, name: &str) -> Result<&Arc<App>> {
         self.apps.get(name).ok_or_else(|| {
-            let apps: Vec<_> = self.apps.keys().map(AppName::as_str).collect();
+            let apps = self.app_names();
             Code::NotFound.because(format!(
                 "There is no app named {name:?}. The apps are: {}.",
                 apps.join(", ")
@@ -131,6 +143,7 @@ impl Loader<'_> {
             models,
             people: config.people,
             keys: config.keys,
+            channels: config.channels,
             limits: config.limits,
             budgets: config.budgets,
             apps,

@@ -22,6 +22,7 @@ pub struct Limits {
     pub app_hops: u32,
     pub subagent_depth: u32,
     pub live_children: u32,
+    pub messages_per_minute: u32,
     pub dedup_for: Duration,
 }
 
@@ -37,6 +38,7 @@ impl Default for Limits {
             app_hops: 3,
             subagent_depth: 2,
             live_children: 8,
+            messages_per_minute: 30,
             dedup_for: 7 * DAY,
         }
     }
@@ -70,6 +72,9 @@ pub(crate) struct LimitsFile {
     /// The number of sub-agents that one agent may have working at once.
     #[schemars(range(min = 1, max = 1000))]
     live_children: Option<u32>,
+    /// The number of messages that one person may send to one bot in a minute.
+    #[schemars(range(min = 1, max = 1_000_000))]
+    messages_per_minute: Option<u32>,
     /// How long the id of an event or a message is remembered, such as `7d`.
     dedup_for: Option<Quantity>,
 }
@@ -94,6 +99,7 @@ impl LimitsFile {
             app_hops: self.app_hops.unwrap_or(default.app_hops),
             subagent_depth: self.subagent_depth.unwrap_or(default.subagent_depth),
             live_children: self.live_children.unwrap_or(default.live_children),
+            messages_per_minute: self.messages_per_minute.unwrap_or(default.messages_per_minute),
             dedup_for: dedup_for.unwrap_or(default.dedup_for),
         }
     }

@@ -39,7 +39,7 @@ impl fmt::Display for Problem {
 #[derive(Debug, PartialEq)]
 pub(crate) struct Flaw {
     pub(crate) message: String,
-    remedy: String,
+    pub(crate) remedy: String,
 }
 
 pub(crate) fn flaw(message: impl Into<String>, remedy: impl Into<String>) -> Flaw {

@@ -1,7 +1,10 @@
 mod client;
 pub(crate) mod fake;
 mod grpc;
+pub(crate) mod platform;
 mod site;
+#[macro_use]
+mod stage;
 
 use std::{
     path::{Path, PathBuf},
@@ -12,6 +15,7 @@ pub(crate) use client::*;
 pub(crate) use fake::{Act, Fake};
 pub(crate) use grpc::*;
 pub(crate) use site::*;
+pub(crate) use stage::Stage;
 
 /// Makes two tests of an `async fn(Engine)`.
 macro_rules! on_both_engines {

@@ -53,8 +53,8 @@ impl Conversation {
 
     fn planned(&self, request: &Request, reply: Reply, member: &Member) -> Thought {
         fail::fail_point!(&format!("reply_to_{}", request.app));
-        let workspace = &self.seat.agents.revision().workspace;
-        let plans = match Errand::new(workspace, request, member) {
+        let revision = self.seat.agents.revision();
+        let plans = match Errand::new(&revision, request, member) {
             Ok(errand) => tools::plan(errand, self.turn.team(), &reply.calls, |index| {
                 self.turn.next_call_id(index)
             }),

@@ -80,7 +80,7 @@ impl Sitting {
             return Ok(Pondered::Reply(reflex::direct(action, &request, &self.history)?, member));
         }
         member.authorize_app(self.agents.revision().workspace.app(request.app.as_str())?)?;
-        let errand = Errand::new(&pinned.workspace, &request, &member)?;
+        let errand = Errand::new(&pinned, &request, &member)?;
         rut::check(errand, &self.job, &self.history)?;
         if let Some(spawns) = reflex::mentions(errand, &self.history) {
             return Ok(Pondered::Reply(spawns, member));

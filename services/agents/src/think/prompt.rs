@@ -33,11 +33,15 @@ pub(super) fn assemble(errand: Errand<'_>, history: Vec<Exchange>) -> Prompt {
     let subject = &request.principal.subject;
     let person = Principal::is_email(subject).then(|| format!("You are acting for {subject}."));
 
+    let is_public = request.chat.as_ref().is_some_and(|chat| chat.shared);
+    let audience = is_public
+        .then(|| "The answer is posted in a chat where other people can read it.".to_owned());
     let sections = [
         Some(&role),
         Some(&workspace.instructions),
         Some(errand.profile().map_or(&app.instructions, |profile| &profile.instructions)),
         handed_on.as_ref(),
+        audience.as_ref(),
         person.as_ref(),
     ];
     let sections: Vec<_> = sections

@@ -35,7 +35,11 @@ pub(super) fn mentions(errand: Errand<'_>, history: &[Exchange]) -> Option<Reply
     for exchange in fresh.rsplit(|exchange| matches!(exchange, Exchange::Round { .. })).next()? {
         let Exchange::Asked(request) = exchange else { continue };
         let task = text_of(&request.parts);
-        let slugs = mentioned(&task, |slug| profiles.contains_key(slug));
+        // What others have posted comes as data, and addresses nobody.
+        let words = request.parts.iter().filter(|part| matches!(part, Part::Text(_)));
+        let slugs = mentioned(&text_of(&Vec::from_iter(words.cloned())), |slug| {
+            profiles.contains_key(slug)
+        });
         spawns.extend(
             slugs
                 .into_iter()

@@ -9,7 +9,7 @@ use dispatchd_turn::Plan;
 use dispatchd_workspace::{Action, Template};
 use serde_json::{Value, json};
 
-use super::{Due, Errand, no_such_tool};
+use super::{Due, Errand, artifact, no_such_tool};
 use crate::{Agents, outage::outlasting};
 
 pub(super) fn tool(action: &Arc<Action>) -> Tool {
@@ -55,7 +55,11 @@ pub(super) async fn run(
     }
     let trail = errand.request.trail();
     let secrets = outlasting(|| call.release(&agents.vault, errand.workspace, &trail)).await?;
+    let chat = errand.request.chat.as_ref().filter(|_| call.action().artifact);
     let output = call.run(&due.id.to_string(), secrets, &agents.http, databases).await?;
+    if let Some(chat) = chat {
+        return artifact::attach(agents, chat, (&errand.request.root, &due.id), &output).await;
+    }
     Ok(if is_direct(errand) || output == "" {
         output.to_string()
     } else {

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use dispatchd_domain::{BuiltIn, Code, Request, Result};
+use dispatchd_domain::{BuiltIn, Code, DEFAULT_ORG, Destination, Request, Result};
 use dispatchd_identity::Member;
 use dispatchd_workspace::{Action, App, Profile, Workspace};
+
+use crate::Revision;
 
 /// These only reach tools and results that an agent has anyway, so a profile need not list them.
 const UNLISTED: [BuiltIn; 3] = [BuiltIn::ToolSearch, BuiltIn::CallTool, BuiltIn::ReadMore];
@@ -16,12 +18,13 @@ pub(crate) struct Errand<'a> {
     pub(crate) app: &'a Arc<App>,
     pub(crate) request: &'a Request,
     pub(crate) member: &'a Member,
+    destinations: &'a [Destination],
 }
 
 impl<'a> Errand<'a> {
     /// Fails if the app is gone, or a profile that limits this agent.
     pub(crate) fn new(
-        workspace: &'a Workspace,
+        Revision { workspace, destinations, .. }: &'a Revision,
         request: &'a Request,
         member: &'a Member,
     ) -> Result<Self> {
@@ -29,7 +32,7 @@ impl<'a> Errand<'a> {
         match request.performer.profiles().find(|slug| !app.profiles.contains_key(*slug)) {
             Some(gone) => Err(Code::NotFound
                 .because(format!("The app {} no longer has the sub-agent {gone}.", app.name))),
-            None => Ok(Self { workspace, app, request, member }),
+            None => Ok(Self { workspace, app, request, member, destinations }),
         }
     }
 
@@ -59,6 +62,12 @@ impl<'a> Errand<'a> {
         self.app.actions.values().filter(move |action| {
             action.agent_tool && self.member.may(&action.allow) && self.may_use(&action.name)
         })
+    }
+
+    /// Those that it may write to. They are `default`'s, like the channels.
+    pub(crate) fn destinations(self) -> impl Iterator<Item = &'a Destination> {
+        let is_ours = self.request.principal.org == DEFAULT_ORG;
+        self.destinations.iter().filter(move |place| is_ours && place.is_open_to(&self.app.name))
     }
 
     fn profiles(self) -> impl Iterator<Item = &'a Profile> {

@@ -2,12 +2,14 @@
 
 mod action;
 mod agent_teams;
+mod artifact;
 mod ask_user;
 mod call_agent;
 mod errand;
 mod read_more;
 mod request_secret;
 mod search;
+mod send_message;
 
 use std::sync::Arc;
 
@@ -52,8 +54,12 @@ pub(crate) struct Due {
 pub(crate) fn offered(errand: Errand<'_>) -> Vec<Tool> {
     let mut tools =
         search::tools(errand).unwrap_or_else(|| errand.actions().map(action::tool).collect());
-    let built_in =
-        [call_agent::tool(errand), agent_teams::tool(errand), request_secret::tool(errand.app)];
+    let built_in = [
+        call_agent::tool(errand),
+        agent_teams::tool(errand),
+        request_secret::tool(errand.app),
+        send_message::tool(errand),
+    ];
     tools.extend(built_in.into_iter().flatten().filter(|tool| errand.may_use(&tool.name)));
     let last = [(!tools.is_empty()).then(read_more::tool), Some(ask_user::tool())];
     tools.extend(last.into_iter().flatten().filter(|tool| errand.may_use(&tool.name)));
@@ -101,6 +107,7 @@ fn plan_one(errand: Errand<'_>, call: &ToolCall, planning: &Planning<'_>) -> Res
         Some(BuiltIn::RequestSecret) => {
             request_secret::wanted(errand.app, input).map(|_| REPEATABLE)
         }
+        Some(BuiltIn::SendPlatformMessage) => send_message::read(errand, input).map(|_| REPEATABLE),
         Some(BuiltIn::ToolSearch) => Ok(Plan::Give(Ok(search::find(errand, input)))),
         Some(BuiltIn::CallTool) => Err(invalid(
             BuiltIn::CallTool,
@@ -113,10 +120,13 @@ fn plan_one(errand: Errand<'_>, call: &ToolCall, planning: &Planning<'_>) -> Res
 /// Runs a planned call. It is admitted again, since a pause, a restart or a reload may lie in between.
 pub(crate) async fn run(agents: &Agents, request: &Request, due: Due) -> CallResult {
     let (member, revision) = (agents.member(&request.principal).await?, agents.revision());
-    let errand = Errand::new(&revision.workspace, request, &member)?;
+    let errand = Errand::new(&revision, request, &member)?;
     let input = due.call.target().1;
     match built_in(errand, &due.call)? {
         Some(BuiltIn::RequestSecret) => request_secret::run(agents, errand, input).await,
+        Some(BuiltIn::SendPlatformMessage) => {
+            send_message::run(agents, errand, &due.id, input).await
+        }
         Some(BuiltIn::ReadMore) => read_more::run(agents, &due, input).await,
         Some(_) | None => action::run(agents, errand, &revision.databases, &due).await,
     }

@@ -59,8 +59,8 @@ fn event(RememberedEvent { record, expires_at }: RememberedEvent) -> v1::Event {
     v1::Event {
         source: record.source,
         id: record.id,
-        app: record.app.to_string(),
-        task_id: record.task.to_string(),
+        app: record.app.map(|app| app.to_string()).unwrap_or_default(),
+        task_id: record.task.map(|task| task.to_string()).unwrap_or_default(),
         duplicate_count: record.duplicates,
         mismatch_count: record.mismatches,
         create_time: Some(time(record.created_at)),

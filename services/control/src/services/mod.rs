@@ -3,6 +3,7 @@
 mod agent;
 mod approval;
 mod audit;
+mod channel;
 mod event;
 mod identity;
 mod task;
@@ -58,8 +59,11 @@ scoped! {
         PublishEventRequest RemoveGroupMemberRequest RevokeSecretRequest RevokeTokenRequest
         SetSecretRequest UpdateMemberRequest WatchTaskRequest;
     without:
-        CreateOrganizationRequest GetAppRequest GetCallerRequest GetWorkspaceRequest ListAppsRequest
-        ListNodesRequest ListOrganizationsRequest ReloadWorkspaceRequest RotateKeyRequest
+        CreateChannelRequest CreateLinkCodeRequest CreateOrganizationRequest DeleteChannelRequest
+        DeleteDestinationRequest DeleteIdentityRequest Destination DiscardDeliveriesRequest GetAppRequest
+        GetCallerRequest GetWorkspaceRequest ListAppsRequest ListChannelsRequest ListDeliveriesRequest
+        ListDestinationsRequest ListIdentitiesRequest ListNodesRequest ListOrganizationsRequest
+        ReloadWorkspaceRequest RetryDeliveriesRequest RotateKeyRequest TestChannelRequest UpdateChannelRequest
 }
 
 /// The metadata that says who is calling.

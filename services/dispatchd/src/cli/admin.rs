@@ -5,7 +5,10 @@ use std::time::Duration;
 use clap::{Args, Subcommand, ValueEnum};
 use dispatchd_domain::{Code, Result, Role};
 
-use super::values::{Limit, Period, amount, span};
+use super::{
+    channels::Channels,
+    values::{Limit, Period, amount, span},
+};
 
 #[derive(Subcommand)]
 pub(crate) enum Admin {
@@ -52,6 +55,14 @@ Examples:
   dispatchd approvals approve ID --as ben@example.com
   dispatchd approvals deny ID --note \"The order has not come back yet\"")]
     Approvals(Noun<ApprovalFilter, Approvals>),
+    /// Set up Slack and Telegram bots, and see what waits to be sent
+    #[command(after_help = "\
+Examples:
+  dispatchd channels manifest
+  dispatchd channels add telegram --bot-token TELEGRAM_BOT_TOKEN
+  dispatchd channels test
+  dispatchd channels outbox --state parked")]
+    Channels(Noun<Unfiltered, Channels>),
     /// Publish an event to an app, and see which have come twice
     #[command(after_help = "\
 Examples:
@@ -190,6 +201,8 @@ pub(crate) enum Users {
         /// member, admin or owner
         role: Role,
     },
+    /// Make a one-time code, which ties the chat account that sends it to this person
+    Link { email: String },
     /// Refuse all their credentials, and cancel their tasks that have not ended
     Disable { who: String },
     /// Let them in again

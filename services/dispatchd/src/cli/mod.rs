@@ -1,6 +1,7 @@
 //! The command line's grammar and help.
 
 pub(crate) mod admin;
+pub(crate) mod channels;
 mod values;
 
 use std::{ffi::OsString, net::SocketAddr, path::PathBuf};

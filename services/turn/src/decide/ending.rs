@@ -9,10 +9,10 @@ impl Step<'_> {
     /// The model has answered. That is final for all but a task whose sub-agents are at work.
     pub(super) fn conclude(&mut self, text: String) {
         let Some(job) = self.turn.job().cloned() else { return };
-        let outcome = Outcome::Completed(text);
+        let outcome = Outcome::Completed(text.clone());
         if self.turn.assignments().any(|open| open.owner == job.request.task) {
             job.joined.iter().for_each(|joined| self.end_request(joined, &outcome));
-            self.record(Entry::SetAside);
+            self.record(Entry::SetAside { task: job.request.task.clone(), text });
         } else {
             self.end_turn(&outcome);
         }

@@ -40,7 +40,7 @@ fn every_call_has_one_result(world: &World) {
             Entry::Replied(reply) => {
                 assert_eq!(std::mem::replace(&mut open, (0..reply.calls.len()).collect()), [0; 0])
             }
-            Entry::Compacted { .. } | Entry::SetAside => assert_eq!(open, [0; 0]),
+            Entry::Compacted { .. } | Entry::SetAside { .. } => assert_eq!(open, [0; 0]),
             _ => {}
         }
     }

@@ -335,6 +335,7 @@ impl World {
             Tool::Refused => refused,
             Tool::Gated => {
                 let approval = Approval {
+                    deliver_to: None,
                     action: "pay".into(),
                     input: 1.into(),
                     definition: "d".into(),

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use dispatchd_domain::{GROUP_PREFIX, SERVICE_PREFIX};
+use dispatchd_domain::{Address, GROUP_PREFIX, SERVICE_PREFIX};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -16,6 +16,7 @@ use sha2::{Digest, Sha256};
 use crate::{
     Allow, Expression, People, Schema,
     document::Document,
+    is_plain_name,
     limits::Quantity,
     problem::{Flaw, flaw, unknown},
 };
@@ -29,6 +30,8 @@ pub struct Gate {
     condition: Option<Expression>,
     /// Emails and `group:NAME` entries. `None` if the requester decides.
     pub by: Option<BTreeSet<String>>,
+    /// An address, or the name of a saved destination.
+    pub deliver_to: Option<String>,
     pub expires: Duration,
     /// A digest of the action's file and of its programs, to which an approval is bound.
     pub definition: String,
@@ -44,11 +47,14 @@ pub(super) enum Condition {
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 #[schemars(deny_unknown_fields)]
 pub(super) struct ApprovalFile {
     /// A list of the emails and group:NAME entries that may decide, but never on their own request. The default is the requester.
     #[schemars(length(min = 1))]
     by: Option<Vec<String>>,
+    /// Where they are asked: CHANNEL:CHAT, such as slack:C0123ABC, or a saved destination. The default is the thread, and each directly.
+    deliver_to: Option<String>,
     /// How long a request stays open, such as `72h`. The default is 7 days.
     expires: Option<Quantity>,
 }
@@ -101,7 +107,9 @@ impl Gate {
             );
         }
 
-        let ApprovalFile { by, expires } = approval.unwrap_or_default();
+        let ApprovalFile { by, deliver_to, expires } = approval.unwrap_or_default();
+        let deliver_to = deliver_to
+            .and_then(|to| document.check("/approval/deliverTo", place_to_ask(to.trim())));
         let by = by.map(|list| approvers(document, &list, people));
         let expires = expires.and_then(|given| document.check("/approval/expires", expiry(&given)));
         let condition = match condition? {
@@ -112,6 +120,7 @@ impl Gate {
         Some(Self {
             condition,
             by,
+            deliver_to,
             expires: expires.unwrap_or(DEFAULT_EXPIRY),
             definition: String::new(),
             programs: Vec::new(),
@@ -144,6 +153,16 @@ fn compile(
         Expression::compile(source, &["input", "user"])
             .map_err(|wrong| flaw(wrong.message, remedy)),
     )
+}
+
+/// Channels and destinations can be added while the server runs, so only its form is checked.
+fn place_to_ask(to: &str) -> Result<String, Flaw> {
+    match to.parse::<Address>() {
+        Err(error) if !is_plain_name(to) => {
+            Err(flaw(error.message, "Give that, or the name of a saved destination."))
+        }
+        _ => Ok(to.to_owned()),
+    }
 }
 
 /// Elsewhere a bare number is seconds, which nobody means here.

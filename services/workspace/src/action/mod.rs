@@ -49,6 +49,8 @@ pub struct Action {
     pub read_only: bool,
     pub idempotent: bool,
     pub agent_tool: bool,
+    /// Whether its result is a file for the person.
+    pub artifact: bool,
     pub allow: Allow,
     pub gate: Option<Gate>,
     pub timeout: Duration,
@@ -94,11 +96,13 @@ pub(crate) struct ActionFile {
     idempotent: bool,
     /// false hides it from the model and the agent card.
     agent_tool: Option<bool>,
+    /// true if its result is a file, as {name, text} or {name, base64}. In a chat it is uploaded, and the model does not read it.
+    artifact: bool,
     /// A list of the emails, group:NAME and service:NAME entries that may call it. The default is all who may use the app.
     allow: Option<Vec<String>>,
     /// true if a person must approve each call, or a CEL condition over `input` and `user`, such as `input.cents > 5000`.
     needs_approval: Option<Condition>,
-    /// Who approves, and by when: a map with `by` and `expires`.
+    /// Who approves, where and by when: a map with `by`, `deliverTo` and `expires`.
     approval: Option<ApprovalFile>,
     /// How long it may run, such as `60s`.
     timeout: Option<Quantity>,
@@ -226,6 +230,7 @@ impl Loader<'_> {
             output,
             read_only: file.read_only,
             idempotent: file.idempotent,
+            artifact: file.artifact,
             agent_tool: file.agent_tool.unwrap_or(true),
             allow,
             gate,

@@ -2,7 +2,9 @@
 
 mod approvals;
 mod audit;
+pub(super) mod channels;
 mod events;
+mod outbox;
 mod people;
 mod secrets;
 mod status;
@@ -17,7 +19,10 @@ use tonic::{Response, Status};
 
 use self::table::Row;
 use crate::{
-    cli::admin::{Admin, Approvals, Events, Groups, Orgs, Secrets, Tasks, Tokens, Users},
+    cli::{
+        admin::{Admin, Approvals, Events, Groups, Orgs, Secrets, Tasks, Tokens, Users},
+        channels::Channels,
+    },
     output,
     server::Server,
     settings::Settings,
@@ -32,6 +37,7 @@ pub(super) async fn run(settings: &Settings, command: Admin) -> Result<bool> {
     match command {
         Admin::Secrets(noun) => secrets::run(settings, noun.verb(Secrets::List)?).await?,
         Admin::Events(noun) => events::run(settings, noun.verb(Events::List)?).await?,
+        Admin::Channels(noun) => return channels::run(settings, noun.verb(Channels::List)?).await,
         Admin::Tasks(noun) => {
             let verb = noun.verb(Tasks::List)?;
             return Api::with(settings, async |api| tasks::run(api, verb).await).await;

@@ -22,6 +22,7 @@ pub(super) async fn users(api: &Api<'_>, verb: Users) -> Result<()> {
     };
     let member = match verb {
         Users::List(_) => return list_users(api).await,
+        Users::Link { email } => return super::channels::link(api, email).await,
         Users::Add { who, role } => {
             let role = v1::Role::from(role).into();
             match who.strip_prefix(SERVICE_PREFIX).map(str::to_owned) {

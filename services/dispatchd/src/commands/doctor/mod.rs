@@ -6,7 +6,10 @@ use std::{sync::Arc, time::Duration};
 
 use dispatchd_a2a::wire::methods;
 use dispatchd_admin::summary;
-use dispatchd_control::{error_of, v1};
+use dispatchd_control::{
+    error_of,
+    v1::{self, finding::Grade},
+};
 use dispatchd_domain::{
     AppName, Code, ContextId, Exchange, MessageId, Part, Principal, Proof, Request, Result, counted,
 };
@@ -17,6 +20,7 @@ use dispatchd_workspace::{App, Model, Runner, Workspace};
 use futures::{FutureExt, future::LocalBoxFuture};
 use serde_json::{Value, json};
 
+use super::admin::channels::{findings, mark};
 use crate::{client::Client, node, output, server::Server, settings::Settings};
 
 const TIME_LIMIT: Duration = Duration::from_secs(60);
@@ -24,14 +28,19 @@ const TIME_LIMIT: Duration = Duration::from_secs(60);
 /// What is tested, and the test. It gives a few words on what it found.
 type Check<'a> = (String, LocalBoxFuture<'a, Result<String>>);
 
+/// What was tested, how that went, and what was found.
+type Row = (String, Grade, String);
+
 /// Gives whether every check passed.
 pub(super) async fn run(settings: &Settings) -> Result<bool> {
     if settings.given.url.is_some() || settings.given.grpc_url.is_some() {
-        return report(vec![("server".into(), server(settings).boxed_local())], settings.json)
-            .await;
+        let mut rows = tried(vec![("server".into(), server(settings).boxed_local())]).await;
+        if settings.given.grpc_url.is_some() && has_passed(&rows, "server") {
+            rows.extend(through_server(settings, None).await);
+        }
+        return report(&rows, settings.json);
     }
-    // Two checks need the data folder, and the second keeps it.
-    let (here, folder) = (&settings.for_own_data(), &tokio::sync::Mutex::new(()));
+    let here = &settings.for_own_data();
     let workspace = settings.require_workspace().map(|(workspace, _)| workspace);
     let models = Models::new(Http::new()?);
     let mut checks: Vec<Check<'_>> = vec![(
@@ -39,13 +48,7 @@ pub(super) async fn run(settings: &Settings) -> Result<bool> {
         async { workspace.as_ref().map(summary).map_err(Clone::clone) }.boxed_local(),
     )];
     if let Ok(workspace) = &workspace {
-        checks.push(("database".into(), in_turn(folder, database(here)).boxed_local()));
-        if !secrets::uses(workspace).is_empty() {
-            checks.push((
-                "secrets".into(),
-                in_turn(folder, secrets::check(here, workspace)).boxed_local(),
-            ));
-        }
+        checks.push(("database".into(), database(here).boxed_local()));
         checks.push(("bus".into(), bus(settings, workspace).boxed_local()));
         checks.extend(workspace.models.iter().map(|(name, declared)| {
             (format!("model {name}"), model(&models, declared).boxed_local())
@@ -61,40 +64,73 @@ pub(super) async fn run(settings: &Settings) -> Result<bool> {
             }));
         }
     }
-    report(checks, settings.json).await
+    let mut rows = tried(checks).await;
+    if let Ok(workspace) = &workspace
+        && has_passed(&rows, "database")
+    {
+        let uses_secrets = !secrets::uses(workspace).is_empty();
+        // Starting a server would migrate the database, which is not done just to look for added channels.
+        if uses_secrets
+            || !workspace.channels.is_empty()
+            || matches!(node::locate(here).await, Ok(Err(_)))
+        {
+            rows.extend(through_server(here, uses_secrets.then_some(workspace)).await);
+        }
+    }
+    report(&rows, settings.json)
 }
 
-async fn in_turn<T>(queue: &tokio::sync::Mutex<()>, check: impl Future<Output = T>) -> T {
-    let _turn = queue.lock().await;
-    check.await
+fn has_passed(rows: &[Row], check: &str) -> bool {
+    rows.iter().any(|(name, grade, _)| name == check && *grade == Grade::Ok)
 }
 
-async fn report(checks: Vec<Check<'_>>, as_json: bool) -> Result<bool> {
+async fn tried(checks: Vec<Check<'_>>) -> Vec<Row> {
     let timed = checks.into_iter().map(async |(name, check)| {
-        let found = tokio::time::timeout(TIME_LIMIT, check).await;
-        (
-            name,
-            found.unwrap_or_else(|_| {
-                Err(Code::Unreachable.because(format!("no answer in {TIME_LIMIT:?}")))
-            }),
-        )
+        match tokio::time::timeout(TIME_LIMIT, check).await {
+            Ok(Ok(detail)) => (name, Grade::Ok, detail),
+            Ok(Err(error)) => (name, Grade::Failed, error.message),
+            Err(_) => (name, Grade::Failed, format!("no answer in {TIME_LIMIT:?}")),
+        }
     });
-    let findings = futures::future::join_all(timed).await;
-    let healthy = findings.iter().all(|(_, found)| found.is_ok());
-    let rows = findings.iter().map(|(name, found)| {
-        (name, found.is_ok(), found.as_ref().unwrap_or_else(|error| &error.message))
-    });
+    futures::future::join_all(timed).await
+}
+
+fn report(rows: &[Row], as_json: bool) -> Result<bool> {
+    let healthy = rows.iter().all(|(_, grade, _)| *grade != Grade::Failed);
     if as_json {
-        let checks: Value = rows
-            .map(|(name, ok, detail)| json!({ "name": name, "ok": ok, "detail": detail }))
-            .collect();
-        output::json(&json!({ "ok": healthy, "checks": checks }))?;
+        let check = |(name, grade, detail): &Row| json!({ "name": name, "ok": *grade != Grade::Failed, "warning": *grade == Grade::Warning, "detail": detail });
+        output::json(
+            &json!({ "ok": healthy, "checks": Value::from_iter(rows.iter().map(check)) }),
+        )?;
     } else {
-        rows.into_iter().try_for_each(|(name, ok, detail)| {
-            output::result(format_args!("{:4}  {name}: {detail}", if ok { "ok" } else { "FAIL" }))
+        rows.iter().try_for_each(|(name, grade, detail)| {
+            output::result(format_args!("{:4}  {name}: {detail}", mark(*grade)))
         })?;
     }
     Ok(healthy)
+}
+
+/// The channels, and the secrets that a workspace uses. A server that is started for this keeps the data
+/// folder, so it comes last and once.
+async fn through_server(settings: &Settings, using: Option<&Workspace>) -> Vec<Row> {
+    let rows = Server::with(settings, async |server| {
+        let secrets = using.map(|workspace| {
+            ("secrets".to_owned(), secrets::check(server, workspace).boxed_local())
+        });
+        let mut rows = tried(Vec::from_iter(secrets)).await;
+        match findings(&server.admin(None).await?, None, false).await {
+            Ok(found) => rows.extend(found.into_iter().map(|(channel, found)| {
+                (format!("channel {channel} {}", found.check), found.grade(), found.detail)
+            })),
+            Err(error) if error.code == Code::Forbidden => {
+                rows.push(("channels".into(), Grade::Warning, format!("not tried: {error}")))
+            }
+            Err(error) => rows.push(("channels".into(), Grade::Failed, error.message)),
+        }
+        Ok(rows)
+    });
+    let name = if using.is_some() { "secrets" } else { "channels" };
+    rows.await.unwrap_or_else(|error| vec![(name.into(), Grade::Failed, error.message)])
 }
 
 async fn server(settings: &Settings) -> Result<String> {

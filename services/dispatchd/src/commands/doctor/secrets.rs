@@ -6,7 +6,7 @@ use dispatchd_control::{error_of, v1};
 use dispatchd_domain::{AppName, Code, Origin, Result, SecretName};
 use dispatchd_workspace::{KeySource, Model, Workspace};
 
-use crate::{server::Server, settings::Settings};
+use crate::server::Server;
 
 /// One place that uses a secret. A model's key needs no grant, and a command has no origin.
 pub(super) struct Use<'a> {
@@ -36,8 +36,8 @@ pub(super) fn uses(workspace: &Workspace) -> Vec<Use<'_>> {
     uses
 }
 
-pub(super) async fn check(settings: &Settings, workspace: &Workspace) -> Result<String> {
-    let held = Server::with(settings, list).await?;
+pub(super) async fn check(server: &Server, workspace: &Workspace) -> Result<String> {
+    let held = list(server).await?;
     let mut faults =
         BTreeSet::from_iter(uses(workspace).iter().filter_map(|used| used.fault(&held)));
     for (name, key) in &workspace.keys {

@@ -1,0 +1,118 @@
+//! Slack and Telegram, in and out.
+//!
+//! What a platform sends is verified, stored as a parcel and only then acknowledged. What is owed to a
+//! chat is stored as a parcel by the write that causes it. The courier drains both, and all that a
+//! platform supplies is behind the `Platform` trait.
+
+mod apology;
+mod bot;
+mod courier;
+mod failure;
+mod inbound;
+mod json;
+mod live;
+mod outbound;
+mod pace;
+mod platform;
+mod roster;
+mod slack;
+mod telegram;
+mod text;
+
+use std::{sync::Arc, time::Duration};
+
+use dispatchd_agents::{Agents, Reach};
+use dispatchd_domain::{Code, Error, Result, abridge};
+use dispatchd_net::{Http, Sockets};
+use dispatchd_store::Store;
+use dispatchd_vault::Vault;
+use serde_json::Value;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+pub use crate::{
+    inbound::{LINK_CODE_LIFE, LinkCode},
+    platform::{Finding, Grade, Hook, MAX_EVENT_BYTES},
+    roster::Listed,
+    slack::manifest as slack_manifest,
+};
+use crate::{live::Followers, roster::Roster};
+
+/// One node's bots.
+pub struct Channels {
+    parts: Parts,
+    roster: Roster,
+    followers: Followers,
+    sockets: tokio::sync::OnceCell<Sockets>,
+    /// A command that does its own work neither listens nor delivers.
+    is_server: bool,
+    work: TaskTracker,
+    stopping: CancellationToken,
+}
+
+pub struct Parts {
+    pub agents: Arc<Agents>,
+    pub store: Arc<Store>,
+    pub vault: Arc<Vault>,
+    pub http: Http,
+    /// With no slash at its end.
+    pub public_url: Option<String>,
+}
+
+impl Channels {
+    /// Once it returns, webhooks can be verified. It does not wait for any platform.
+    pub async fn start(parts: Parts, reach: Reach) -> Result<Arc<Self>> {
+        let channels = Arc::new(Self {
+            parts,
+            roster: Roster::default(),
+            followers: Followers::default(),
+            sockets: tokio::sync::OnceCell::new(),
+            is_server: reach == Reach::Everything,
+            work: TaskTracker::new(),
+            stopping: CancellationToken::new(),
+        });
+        if channels.is_server {
+            channels.refresh().await?;
+            channels.work.spawn(roster::keep(channels.clone()));
+            channels.work.spawn(courier::run(channels.clone()));
+        }
+        Ok(channels)
+    }
+
+    /// Gives the body of the answer, once what the request holds is committed.
+    pub async fn webhook(&self, name: &str, hook: Hook<'_>) -> Result<Option<Value>> {
+        let bot = self.roster.bot(name).unwrap_or_else(|| Err(no_channel(name)))?;
+        let hooked = bot.platform.hook(hook)?;
+        if let Some(arrival) = hooked.arrival {
+            self.receive(name, arrival).await?;
+        }
+        Ok(hooked.answer)
+    }
+
+    /// Takes no more, and gives the parcels in hand `patience` to be settled.
+    pub async fn stop(&self, patience: Duration) {
+        self.stopping.cancel();
+        self.work.close();
+        if tokio::time::timeout(patience, self.work.wait()).await.is_err() {
+            tracing::warn!(
+                "some deliveries are still under way; the next server will take them over"
+            );
+        }
+    }
+
+    fn store(&self) -> &Store {
+        &self.parts.store
+    }
+
+    fn agents(&self) -> &Arc<Agents> {
+        &self.parts.agents
+    }
+}
+
+/// Where a channel's platform sends its webhooks.
+pub fn webhook_url(public_url: &str, channel: &str) -> String {
+    format!("{public_url}/channels/{channel}/webhook")
+}
+
+fn no_channel(name: &str) -> Error {
+    Code::NotFound.because(format!("There is no channel named {:?}.", abridge(name, 80)))
+}

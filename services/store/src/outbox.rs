@@ -1,0 +1,155 @@
+//! The parcels as an operator sees them.
+
+use std::collections::BTreeMap;
+
+use dispatchd_domain::{Address, Audit, Page, Paging, ParcelId, Result, TaskId, Timestamp};
+use sqlx::{Row, any::AnyRow};
+
+use crate::{
+    Progress, Store,
+    engine::Tx,
+    json::Columns,
+    sql::{FORGET_AT_ONCE, Order, Sql},
+    writer::Write,
+};
+
+const SELECT: &str = "SELECT id, address, kind, task_id, state, tries, progress, error, updated_at FROM parcel WHERE TRUE";
+
+#[derive(Debug)]
+pub struct ParcelRecord {
+    pub id: ParcelId,
+    pub address: Option<Address>,
+    pub kind: String,
+    pub task: Option<TaskId>,
+    pub state: String,
+    pub tries: i64,
+    pub progress: Progress,
+    /// Why the last try that failed did so.
+    pub error: Option<String>,
+    pub updated_at: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ParcelState {
+    Pending,
+    Sent,
+    Parked,
+}
+
+/// Which parked parcels. With neither, all.
+#[derive(Clone, Debug)]
+pub struct Parked {
+    pub id: Option<String>,
+    pub channel: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Backlog {
+    pub pending: i64,
+    pub parked: i64,
+}
+
+impl Store {
+    pub async fn parcel_get(&self, id: &ParcelId) -> Result<Option<ParcelRecord>> {
+        self.row(Sql::new(SELECT).and("id =", Some(id.as_str())), record).await
+    }
+
+    /// The newest first.
+    pub async fn parcel_list(
+        &self,
+        channel: Option<&str>,
+        state: Option<ParcelState>,
+        paging: &Paging,
+    ) -> Result<Page<ParcelRecord>> {
+        // Spelt out, or the index that leaves out those that are sent could not be chosen.
+        let sql = Sql::new(SELECT).and("channel =", channel).then(match state {
+            None => "",
+            Some(ParcelState::Sent) => "AND state = 'sent'",
+            Some(ParcelState::Pending) => "AND state = 'pending' AND state <> 'sent'",
+            Some(ParcelState::Parked) => "AND state = 'parked' AND state <> 'sent'",
+        });
+        self.page(sql, Order::Falling(&["id"]), paging, record).await
+    }
+
+    /// By channel.
+    pub async fn parcel_backlogs(&self) -> Result<BTreeMap<String, Backlog>> {
+        let sql = Sql::new(
+            "SELECT channel, count(CASE WHEN state = 'pending' THEN 1 END) AS pending, count(CASE WHEN state = 'parked' THEN 1 END) AS parked
+             FROM parcel WHERE state <> 'sent' AND channel IS NOT NULL GROUP BY channel",
+        );
+        let read = |row: AnyRow| {
+            Ok((
+                row.try_get("channel")?,
+                Backlog { pending: row.try_get("pending")?, parked: row.try_get("parked")? },
+            ))
+        };
+        self.rows(sql, read).await.map(BTreeMap::from_iter)
+    }
+
+    /// Puts parked parcels back in their lanes, each to go on from where it stopped. Gives how many.
+    pub async fn parcels_retry(&self, which: Parked, audit: Audit) -> Result<usize> {
+        let retry = "UPDATE parcel SET state = 'pending', tries = 0";
+        let retry = which.among(retry).then("RETURNING lane, inbound");
+        retry.check()?;
+        self.writer.write(Retry { retry, audit }).await
+    }
+
+    /// Gives whether there were any.
+    pub async fn parcels_discard(&self, which: Parked, audit: Audit) -> Result<bool> {
+        self.change(which.among("DELETE FROM parcel"), [], audit).await
+    }
+
+    /// Deletes what was sent before `since`, but for the cards of pauses that have not been over for that long.
+    pub async fn parcels_forget(&self, since: Timestamp) -> Result<()> {
+        let old = "SELECT id FROM parcel WHERE id < $1 AND state = 'sent' AND NOT EXISTS
+                   (SELECT 1 FROM pause WHERE pause.id = pause_id AND COALESCE(resolved_at >= $2, TRUE))";
+        let bound = |text: String| Sql::new(text).bind(since.first_id().as_str()).bind(since.0);
+        while self.row(bound(format!("{old} LIMIT 1")), |_| Ok(())).await?.is_some() {
+            let delete = format!("DELETE FROM parcel WHERE id IN ({old} LIMIT {FORGET_AT_ONCE})");
+            self.change_each(vec![bound(delete)]).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Parked {
+    fn among(&self, statement: &str) -> Sql {
+        Sql::new(format!("{statement} WHERE state = 'parked' AND state <> 'sent'"))
+            .and("id =", self.id.as_deref())
+            .and("channel =", self.channel.as_deref())
+    }
+}
+
+struct Retry {
+    retry: Sql,
+    audit: Audit,
+}
+
+impl Write for Retry {
+    const NAME: &'static str = "retry";
+    type Output = usize;
+
+    async fn run(&self, tx: &mut Tx<'_>) -> sqlx::Result<usize> {
+        let read = |row: AnyRow| Ok((row.try_get::<String, _>("lane")?, row.try_get("inbound")?));
+        let mut lanes = self.retry.query().try_map(read).fetch_all(&mut *tx.sql).await?;
+        lanes.sort_unstable();
+        for (lane, inbound) in &lanes {
+            tx.lane_lengthen(lane, *inbound).await?;
+        }
+        tx.audit(&[self.audit.clone().with("count", lanes.len())]).await.map(|()| lanes.len())
+    }
+}
+
+fn record(row: AnyRow) -> sqlx::Result<ParcelRecord> {
+    Ok(ParcelRecord {
+        id: row.id("id")?,
+        address: row.json("address")?,
+        kind: row.try_get("kind")?,
+        task: row.optional_id("task_id")?,
+        state: row.try_get("state")?,
+        tries: row.try_get("tries")?,
+        progress: row.json::<Option<_>>("progress")?.unwrap_or_default(),
+        error: row.try_get("error")?,
+        updated_at: Timestamp(row.try_get("updated_at")?),
+    })
+}
