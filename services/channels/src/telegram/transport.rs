@@ -1,8 +1,11 @@
 //! How updates reach us: by long polling, or by a webhook that we register.
 
+use std::time::Duration;
+
 use dispatchd_domain::{Code, abridge};
 use dispatchd_net::Url;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::{Telegram, updates};
 use crate::{
@@ -13,6 +16,8 @@ use crate::{
 };
 
 const POLL_SECONDS: u32 = 30;
+/// Keeps a server or a proxy that does not hold a poll open from making us spin.
+const QUICKEST_EMPTY_POLL: Duration = Duration::from_millis(250);
 const TAKE_OVER: &str = "If nothing needs it, run `dispatchd channels test --take-over`";
 
 impl Telegram {
@@ -23,6 +28,7 @@ impl Telegram {
         loop {
             let arguments =
                 json!({ "offset": offset, "timeout": timeout, "allowed_updates": updates::KINDS });
+            let began = Instant::now();
             let batch = self.api.call("getUpdates", arguments).await?;
             let batch = batch.as_array().map_or(&[][..], Vec::as_slice);
             ear.is_well(name);
@@ -48,6 +54,9 @@ impl Telegram {
                 .filter_map(|update| update["update_id"].as_i64())
                 .max()
                 .map(|last| last.saturating_add(1));
+            if offset.is_none() && timeout > 0 {
+                tokio::time::sleep_until(began + QUICKEST_EMPTY_POLL).await;
+            }
             timeout = POLL_SECONDS;
         }
     }
