@@ -15,6 +15,7 @@ mod audit;
 mod authorization;
 mod budgets;
 mod channel_admin;
+mod channel_buttons;
 mod channel_faults;
 mod channel_sdks;
 mod channels;
