@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::{
-    platform::{Person::*, Platform, Transport::*, slack, telegram},
+    platform::{Fault, Person::*, Platform, Transport::*, slack, telegram},
     *,
 };
 
@@ -67,7 +67,19 @@ async fn a_channel_is_added_changed_and_removed_while_the_server_runs(engine: En
     bot.tell(Ana, "call charge");
     assert_eq!(stage.settled("1").await[1..], ["[done]"]);
 
+    stage.cli("channels destinations set ops desk:5").await.exits(0);
+    assert_says!(stage.cli("channels remove desk").await.exits(2).stderr, "The destination ops");
+    stage.cli("channels destinations remove ops").await.exits(0);
+    (0..9)
+        .for_each(|_| bot.will_fail("sendMessage", 0, Fault::Answer(503, json!({ "ok": false }))));
+    bot.tell(Ana, "hi");
+    until("a third try has failed", async || bot.world().struck >= 3).await;
+    assert_says!(stage.cli("channels outbox --state pending").await.stdout, "with 503");
     stage.cli("channels remove desk").await.exits(0);
+    until("what it was owed is parked", async || {
+        stage.cli("channels outbox --state parked").await.stdout.contains("no channel named")
+    })
+    .await;
     assert_eq!(stage.cli("channels --json").await.json(), json!([]));
     assert_eq!(
         server
@@ -108,6 +120,7 @@ async fn test_and_doctor_name_what_is_wrong_and_one_bad_channel_stops_no_other()
         assert_says!(
             found,
             "a webhook to https://other.example is set",
+            "`dispatchd channels test telegram --take-over`",
             "warn  ",
             "telegram privacy mode: it is on",
             "appToken: it opens"
@@ -133,6 +146,18 @@ async fn test_and_doctor_name_what_is_wrong_and_one_bad_channel_stops_no_other()
     stage.cli("channels test telegram --take-over").await.exits(0);
     taken.tell(Ana, "hi");
     taken.shows("1", "echo: hi").await;
+    let twin =
+        format!("kind: telegram, apiUrl: '{}', botToken: '${{env.TELEGRAM_BOT}}'", taken.url);
+    let mut other = Site::with_fake(Engine::Embedded, &stage.fake).await;
+    other.set("TELEGRAM_BOT", telegram::TOKEN).configure(
+        "openai-compatible",
+        "",
+        &format!("channels: {{ a: {{ {twin} }}, b: {{ {twin} }} }}"),
+    );
+    assert_says!(
+        other.run(&["channels", "test", "a"]).await.exits(1).stdout,
+        "b has the same token"
+    );
     assert_says!(stage.cli("channels remove slack").await.exits(1).stderr, "dispatchd.yaml");
 }
 
@@ -163,7 +188,7 @@ async fn check_names_each_mistake_in_a_channel() {
     site.write(
         "dispatchd.yaml",
         "models: { default: { provider: scripted } }\nchannels:\n  slack:\n    botToken: xoxb-written\n    webhookSecret: ${keys.A}\n    app: shpo\n  \
-         desk: { botToken: '${keys.B}' }\n  telegram:\n    bottoken: x\n    apiUrl: ftp://a\n    users: { 12: ana }\n",
+         desk: { botToken: '${keys.B}' }\n  telegram:\n    bottoken: ${keys.C}\n    apiUrl: ftp://a\n    users: { 12: ana, '@ben': ben@example.com }\n",
     );
     let ran = site.run(&["check"]).await.exits(1);
     let found = ran.stdout + &ran.stderr;
@@ -181,6 +206,7 @@ async fn check_names_each_mistake_in_a_channel() {
         ":10: error: `apiUrl`"
     );
     assert_says!(found, ":11: error: `ana` is not an email", "\"slack:#ops\" is not CHANNEL:CHAT");
+    assert_says!(found, ":11: error: `@ben` is not a user's id", "like https://api.telegram.org");
     assert!(!found.contains("xoxb-written"));
 }
 

@@ -145,3 +145,14 @@ async fn a_budget_and_an_expiry_update_their_cards_and_old_records_go(engine: En
         assert_eq!(stage.site.count("task").await, tasks);
     }
 }
+
+#[tokio::test]
+async fn a_requester_is_told_when_the_place_to_ask_is_in_no_channel() {
+    let (bot, fake) = (Platform::start(Transport::SlackSocket), Fake::start());
+    let site = Stage::site(Engine::Embedded, &bot, &fake, ("app: shop", "")).await;
+    site.refund("needsApproval: true\napproval: { deliverTo: 'slak:C1' }");
+    let stage = Stage::open(site, bot, fake).await;
+    stage.bot.tell(Ana, "call refund");
+    let told = stage.bot.shows("D1", "I could not ask for the approval").await;
+    assert_says!(told.text, "no channel named \"slak\"");
+}

@@ -157,7 +157,7 @@ async fn a_stranger_is_told_once_and_a_code_lets_them_in(transport: Transport) {
     assert_says!(texts[1], "wrong, used or expired");
 
     let code = stage.cli("users link Dee@example.com").await.exits(0).stdout;
-    bot.tell(Stranger, &link(&code.trim().to_lowercase()));
+    bot.tell(Stranger, &code.trim().to_lowercase());
     bot.tell(Stranger, &link(code.trim()));
     bot.tell(Stranger, "hi");
     let texts = stage.settled(own).await;
@@ -174,8 +174,10 @@ async fn a_stranger_is_told_once_and_a_code_lets_them_in(transport: Transport) {
     stage.cli("users add ana@example.com").await.exits(0);
     stage.cli("users disable ana@example.com").await.exits(0);
     bot.tell(Stranger, "again");
+    bot.tell(Stranger, "/help");
     bot.tell(Ana, "hi");
     assert_eq!(stage.settled(&bot.direct_chat(Ana)).await, ["ana@example.com has been disabled."]);
+    assert_eq!(stage.settled(own).await[5..], texts[..1]);
     assert_eq!(stage.site.count("task").await, 1);
 }
 

@@ -109,6 +109,7 @@ async fn the_examples_in_the_docs_run() {
         ("docs/actions.md", shop),
         ("docs/models.md", shop),
         ("docs/channels.md", shop),
+        ("docs/outbox.md", shop),
         ("docs/teams.md", shop),
         ("docs/approvals.md", shop),
         ("docs/conversations.md", shop),

@@ -43,6 +43,10 @@ async fn an_unsigned_stale_or_oversized_request_is_refused_and_an_unknown_one_is
         status(slack::signed(hook(&stage), body.clone() + &" ".repeat(1 << 20), now)).await,
         413
     );
+    until("the refusals are logged, once", async || {
+        stage.server.log().matches("a webhook is refused").count() == 1
+    })
+    .await;
 
     let odd = envelope(
         &json!({ "type": "message", "channel": "D1\0", "user": "U1", "ts": "1.1", "text": "hi" }),

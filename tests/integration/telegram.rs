@@ -217,7 +217,7 @@ async fn an_outage_does_not_use_up_the_second_copy_and_what_cannot_be_read_is_sa
     let stage = Stage::start(TelegramPolling).await;
     let bot = &stage.bot;
     bot.telegram_say(Ben, "2", json!({ "contact": { "phone_number": "1", "first_name": "A" } }));
-    assert_says!(stage.settled("2").await.concat(), "I could not read the contact");
+    assert_says!(stage.settled("2").await.concat(), "I could not read that: it is a contact");
     for method in ["sendMessage", "getMe"] {
         bot.will_fail(method, 0, Fault::Answer(502, json!("Bad Gateway")));
     }

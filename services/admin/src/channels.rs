@@ -54,6 +54,13 @@ impl Session {
     pub async fn channel_delete(&self, name: &str) -> Result<()> {
         let audit = self.permit(Need::Operator, "channel.delete", name).await?;
         self.stored_channel(name).await?;
+        let destinations = self.store().destination_list().await?;
+        if let Some(saved) = destinations.iter().find(|saved| saved.address.channel == name) {
+            return Err(Code::InvalidInput.because(format!(
+                "The destination {} is in {name}. Remove or change it first.",
+                saved.name
+            )));
+        }
         self.store().channel_delete(name, audit).await?;
         self.parts().channels.refresh().await
     }
@@ -113,13 +120,14 @@ impl Session {
 
     /// The name is not quoted, and not stored, since it may be a token that was typed in its place.
     async fn check_secrets_are_set(&self, channel: &Channel) -> Result<()> {
-        for name in channel.secrets().filter(|name| !self.workspace().keys.contains_key(name)) {
+        let secrets = channel.secrets();
+        for (key, name) in secrets.filter(|(_, name)| !self.workspace().keys.contains_key(name)) {
             let id = SecretId { org: DEFAULT_ORG.to_owned(), owner: None, name: name.clone() };
             if self.store().secret_candidates(&id).await?.is_empty() {
-                return Err(Code::InvalidInput.because(
-                    "One of the channel's credentials is not the name of a secret. Store each with `dispatchd secrets set NAME` \
-                     first, and give its NAME.",
-                ));
+                return Err(Code::InvalidInput.because(format!(
+                    "The channel's {key} is not the name of a secret. Store it with `dispatchd secrets set NAME` first, and give \
+                     its NAME."
+                )));
             }
         }
         Ok(())

@@ -25,6 +25,8 @@ pub(crate) struct Bot {
     pub(crate) flood: Pace,
     /// By another bot and its thread.
     pub(crate) exchanges: Pace,
+    /// For logging the webhooks that are refused, which anyone can send.
+    pub(crate) refusals: Pace,
 }
 
 /// All that a bot is made from. When any of it changes, the bot is made anew.
@@ -89,6 +91,7 @@ impl Channels {
             platform,
             flood,
             exchanges: Pace::one_in(Duration::from_hours(1) / BOT_EXCHANGES, BOT_EXCHANGES),
+            refusals: Pace::one_in(Duration::from_mins(1), 1),
         }))
     }
 

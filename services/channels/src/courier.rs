@@ -15,6 +15,8 @@ use crate::{
 };
 
 const INTERVAL: Duration = Duration::from_millis(500);
+/// With no bot, all that can be due is what a removed channel has left.
+const IDLE_INTERVAL: Duration = Duration::from_secs(5);
 /// For each direction, so that slow chats never keep messages from being taken in.
 const LANES_AT_ONCE: usize = 256;
 const SLOWEST_RETRY: Duration = Duration::from_mins(10);
@@ -37,7 +39,7 @@ pub(crate) async fn run(channels: Arc<Channels>) {
         while let Some(ended) = workers.try_join_next_with_id() {
             held.remove(&id_of(ended));
         }
-        for inbound in [true, false].into_iter().filter(|_| !channels.roster.is_empty()) {
+        for inbound in [true, false] {
             let ours = Vec::from_iter(
                 held.values().filter(|(way, _)| *way == inbound).map(|(_, lane)| lane.clone()),
             );
@@ -55,9 +57,10 @@ pub(crate) async fn run(channels: Arc<Channels>) {
                 );
             }
         }
+        let interval = if channels.roster.is_empty() { IDLE_INTERVAL } else { INTERVAL };
         tokio::select! {
             () = channels.store().parcel_posted() => {}
-            () = tokio::time::sleep(INTERVAL) => {}
+            () = tokio::time::sleep(interval) => {}
             () = channels.stopping.cancelled() => {}
             Some(ended) = workers.join_next_with_id() => drop(held.remove(&id_of(ended))),
         }
@@ -107,17 +110,22 @@ impl Job<'_> {
             return Err(Kind::Permanent.because("the server stopped each time that it tried"));
         }
         let Some(address) = self.parcel.address.clone() else { return self.summon().await };
-        let bot = self.bot(&address)?;
+        let bot = self.bot(&address).await?;
         match self.parcel.letter {
             Letter::Incoming(_) => self.take_in(&bot).await,
             _ => self.deliver(&bot, &address).await,
         }
     }
 
-    /// A channel may be new to this node, or its secret about to be set.
-    fn bot(&self, Address { channel, .. }: &Address) -> Result<Arc<Bot>> {
-        let bot = self.channels.roster.bot(channel).unwrap_or_else(|| Err(no_channel(channel)));
-        bot.map_err(|error| Kind::Transient.because(error.message))
+    async fn bot(&self, Address { channel, .. }: &Address) -> Result<Arc<Bot>> {
+        match self.channels.roster.bot(channel) {
+            // Its secret may be about to be set.
+            Some(bot) => bot.map_err(|error| Kind::Transient.because(error.message)),
+            None if self.channels.is_on_any_node(channel).await? => {
+                Err(Kind::Transient.because(format!("this server does not have {channel} yet")))
+            }
+            None => Err(no_channel(channel).into()),
+        }
     }
 
     async fn fail(&self, failure: Failure) -> Fate {

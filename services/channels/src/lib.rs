@@ -81,7 +81,11 @@ impl Channels {
     /// Gives the body of the answer, once what the request holds is committed.
     pub async fn webhook(&self, name: &str, hook: Hook<'_>) -> Result<Option<Value>> {
         let bot = self.roster.bot(name).unwrap_or_else(|| Err(no_channel(name)))?;
-        let hooked = bot.platform.hook(hook)?;
+        let hooked = bot.platform.hook(hook).inspect_err(|error| {
+            if bot.refusals.take("").is_ok() {
+                tracing::warn!(channel = name, %error, "a webhook is refused");
+            }
+        })?;
         if let Some(arrival) = hooked.arrival {
             self.receive(name, arrival).await?;
         }

@@ -91,6 +91,13 @@ impl Channels {
             .ok_or_else(|| no_channel(name))
     }
 
+    /// Another node's revision of the files may have a channel that this one's has not.
+    pub(crate) async fn is_on_any_node(&self, name: &str) -> Result<bool> {
+        let (listed, others) = self.merge(self.store().channel_list().await?);
+        Ok(listed.iter().any(|listed| listed.name == name)
+            || others.iter().any(|record| record.name == name))
+    }
+
     /// Asks the platform whether the bot is set up as it needs to be.
     pub async fn test(&self, name: &str, take_over: bool) -> Result<Vec<Finding>> {
         let listed = self.get(name).await?;
@@ -103,6 +110,7 @@ impl Channels {
             Err(error) => return Ok(vec![Finding::of("settings", Err(error.into()))]),
         };
         let mut findings = bot.platform.diagnose(take_over).await;
+        findings.extend(self.twin_of(bot.channel()).await?);
         if take_over {
             // The next round starts it again, with no wait for its next try.
             self.roster.listeners.lock().await.remove(name);
@@ -113,6 +121,22 @@ impl Channels {
             findings.push(Finding { check: "listener", grade: Grade::Warning, detail });
         }
         Ok(findings)
+    }
+
+    async fn twin_of(&self, channel: &Channel) -> Result<Option<Finding>> {
+        let mut others = self.list().await?.into_iter().filter_map(|listed| listed.channel.ok());
+        let twin = others.find(|other| {
+            other.name != channel.name
+                && (&other.api_url, &other.bot_token) == (&channel.api_url, &channel.bot_token)
+        });
+        Ok(twin.map(|twin| Finding {
+            check: "botToken",
+            grade: Grade::Failed,
+            detail: format!(
+                "{} has the same token, and each channel needs a bot of its own",
+                twin.name
+            ),
+        }))
     }
 
     /// Takes up a change at once. Other nodes find it within a second.

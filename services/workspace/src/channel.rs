@@ -94,11 +94,19 @@ impl ChannelKind {
 }
 
 impl Channel {
-    pub fn secrets(&self) -> impl Iterator<Item = &SecretName> {
-        let credentials =
-            [Some(&self.bot_token), self.hook_secret.as_ref(), self.app_token.as_ref()];
-        credentials.into_iter().flatten().filter_map(|credential| match credential {
-            Credential::Vaulted(name) => Some(name),
+    /// Each with the key that names it.
+    pub fn secrets(&self) -> impl Iterator<Item = (&'static str, &SecretName)> {
+        let hook_key = match self.kind {
+            ChannelKind::Slack => "signingSecret",
+            ChannelKind::Telegram => "webhookSecret",
+        };
+        let credentials = [
+            ("botToken", Some(&self.bot_token)),
+            (hook_key, self.hook_secret.as_ref()),
+            ("appToken", self.app_token.as_ref()),
+        ];
+        credentials.into_iter().filter_map(|(key, credential)| match credential? {
+            Credential::Vaulted(name) => Some((key, name)),
             Credential::Given(_) => None,
         })
     }
@@ -175,8 +183,7 @@ impl ChannelSettings {
             .filter(|_| apps.contains(&app))
             .ok_or_else(|| unknown("app", app, apps.iter().copied()));
         let app = flaws.check("/app", app);
-        let api_url =
-            flaws.check("/apiUrl", api_url(self.api_url.as_deref().unwrap_or(kind.usual_api())));
+        let api_url = flaws.check("/apiUrl", api_url(kind, self.api_url.as_deref()));
         self.check_keys(kind, flaws);
 
         let mut keys = CREDENTIALS.iter().map(|key| format!("/{key}"));
@@ -186,23 +193,23 @@ impl ChannelSettings {
                 flaws.check(&place, credential(text?))
             });
         let users = self.users.iter().flatten().filter_map(|(id, who)| {
-            Some((id.trim().to_owned(), flaws.check(&pointer("/users", id), subject(who))?))
+            let place = pointer("/users", id);
+            flaws.check(&place, user_id(kind, id)).zip(flaws.check(&place, subject(who)))
         });
+        let users = users.collect();
+        let teams = self.allow_teams.iter().flatten();
+        let allow_teams =
+            teams.filter_map(|team| flaws.check("/allowTeams", team_id(team))).collect();
         Some(Channel {
             name: name.to_owned(),
             kind,
-            users: users.collect(),
+            users,
             app: app?,
             api_url: api_url?,
             bot_token: bot_token?,
             hook_secret: signing_secret.or(webhook_secret),
             app_token,
-            allow_teams: self
-                .allow_teams
-                .iter()
-                .flatten()
-                .map(|team| team.trim().to_uppercase())
-                .collect(),
+            allow_teams,
             allow_guests: self.allow_guests.unwrap_or_default(),
         })
     }
@@ -264,16 +271,36 @@ fn credential(text: &str) -> Result<Credential, Flaw> {
         .map_err(|error| flaw(error.message, "Give the credential, or remove the key."))
 }
 
-fn api_url(text: &str) -> Result<Url, Flaw> {
-    let url = Url::parse(text.trim().trim_end_matches('/')).ok();
-    url.filter(|url| matches!(url.scheme(), "http" | "https") && url.query().is_none()).ok_or_else(
-        || {
-            flaw(
-                "`apiUrl` is not an HTTP address",
-                "Write it like https://slack.com/api, or remove the key.",
-            )
-        },
-    )
+fn api_url(kind: ChannelKind, text: Option<&str>) -> Result<Url, Flaw> {
+    let usual = kind.usual_api();
+    let url = Url::parse(text.unwrap_or(usual).trim().trim_end_matches('/')).ok();
+    let remedy = format!("Write it like {usual}, or remove the key.");
+    url.filter(|url| matches!(url.scheme(), "http" | "https") && url.query().is_none())
+        .ok_or_else(|| flaw("`apiUrl` is not an HTTP address", remedy))
+}
+
+/// A name in an id's place would match nobody.
+fn user_id(kind: ChannelKind, text: &str) -> Result<String, Flaw> {
+    let (id, example) = match kind {
+        ChannelKind::Slack => (slack_id(text, "UWB"), "U0123ABC"),
+        ChannelKind::Telegram => {
+            (text.trim().parse::<u64>().ok().map(|id| id.to_string()), "12345")
+        }
+    };
+    let remedy = format!("An id looks like {example}, and the bot tells a stranger theirs.");
+    id.ok_or_else(|| flaw(format!("`{text}` is not a user's id"), remedy))
+}
+
+fn team_id(text: &str) -> Result<String, Flaw> {
+    let remedy = "An id looks like T0123ABC, and the bot tells another workspace's people theirs.";
+    slack_id(text, "TE").ok_or_else(|| flaw(format!("`{text}` is not a workspace's id"), remedy))
+}
+
+fn slack_id(text: &str, initials: &str) -> Option<String> {
+    let id = text.trim().to_uppercase();
+    let is_id =
+        id.starts_with(|c| initials.contains(c)) && id.chars().all(|c| c.is_ascii_alphanumeric());
+    is_id.then_some(id)
 }
 
 fn subject(text: &str) -> Result<String, Flaw> {

@@ -184,10 +184,11 @@ fn take_vaulted_keys(document: &mut Document<'_>) -> BTreeMap<String, SecretName
 }
 
 fn substitute_env(document: &mut Document<'_>, env: &Env) {
-    let (mut unresolved, credentials) = (Vec::new(), channel_credentials(&document.value));
+    let mut unresolved = Vec::new();
     let template = JsonTemplate::build(&document.value, "", &mut |place, text| {
-        if credentials.iter().any(|credential| credential == place) && secret_named(text).is_some()
-        {
+        // Any key of a channel, so that one that is misspelt is reported as that.
+        let is_of_channel = place.starts_with("/channels/") && place.matches('/').count() == 3;
+        if is_of_channel && secret_named(text).is_some() {
             return Template::text(text);
         }
         let parsed = Template::parse_with_env(text, env, |_, _| ()).and_then(|template| {

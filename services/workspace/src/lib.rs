@@ -98,7 +98,7 @@ impl Workspace {
             .values()
             .flat_map(|app| app.secrets())
             .chain(of_models)
-            .chain(self.channels.values().flat_map(Channel::secrets));
+            .chain(self.channels.values().flat_map(Channel::secrets).map(|(_, name)| name));
         used.filter(|name| !self.keys.contains_key(name))
     }
 

@@ -1,6 +1,6 @@
 //! What people can tell the bot itself.
 
-use dispatchd_domain::{Audit, Code, DEFAULT_ORG, Part, Task, Trail, abridge, text_of};
+use dispatchd_domain::{Audit, Code, DEFAULT_ORG, Need, Part, Task, Trail, abridge, text_of};
 use dispatchd_identity::Member;
 use dispatchd_store::Found;
 
@@ -69,9 +69,9 @@ impl Intake<'_> {
             .map(|app| format!("\n• {}: {}", app.name, abridge(&app.description, 2 * QUOTE_BYTES)))
             .collect();
         let apps = if apps.is_empty() { apps } else { format!(" I can help with:{apps}") };
-        let (name, prefix) = (&self.me.name, &self.me.command_prefix);
+        let prefix = &self.me.command_prefix;
         format!(
-            "Write to me directly, or mention @{name} in a group.{apps}\n\n\
+            "Write to me directly, or mention me in a group.{apps}\n\n\
              {prefix}new starts a new conversation.\n\
              {prefix}stop cancels what I am doing for you here.\n\
              {prefix}status says what that is, and who I take you for.\n\
@@ -83,12 +83,13 @@ impl Intake<'_> {
         let line = |task: &Task| {
             let asked = task.request.parts.iter().rfind(|part| matches!(part, Part::Text(_)));
             let asked = abridge(&text_of(asked.map_or(&[], std::slice::from_ref)), QUOTE_BYTES);
-            match task.pauses.first() {
+            let wait = task.pauses.first().map(|pause| match &pause.need {
+                Need::Approval(approval) => format!("{} needs approval", approval.action),
+                Need::Question(_) | Need::Budget(_) => abridge(&pause.line(), 3 * QUOTE_BYTES),
+            });
+            match wait {
                 None => format!("\n• Working on: {asked}"),
-                Some(pause) => format!(
-                    "\n• Waiting with: {asked} ({})",
-                    abridge(&pause.line(), 3 * QUOTE_BYTES)
-                ),
+                Some(wait) => format!("\n• Waiting with: {asked} ({wait})"),
             }
         };
         let lines: String = self

@@ -120,9 +120,7 @@ impl Intake<'_> {
             Ok(member) if is_overheard && !self.may_ask(&member) => return Ok(()),
             Ok(member) => member,
             Err(_) if is_overheard => return Ok(()),
-            Err(stranger) => {
-                return self.tell_once(&format!("stranger {}", self.user()), &stranger).await;
-            }
+            Err(notice) => return self.turn_away(&meaning, &notice).await,
         };
         match meaning {
             Meaning::NotForUs => Ok(()),
@@ -134,6 +132,21 @@ impl Intake<'_> {
                 self.message(&member, said, text).await
             }
         }
+    }
+
+    /// A stranger is told once in shared chats and once in private, and there again if they ask for help.
+    async fn turn_away(&self, meaning: &Meaning<'_>, notice: &str) -> Result<()> {
+        let is_private = !self.incoming.address.shared && !self.incoming.is_from_bot;
+        let key = match meaning {
+            Meaning::Message(_, code) if is_private && LinkCode::is_spelt(code) => {
+                return if self.is_flooding().await? { Ok(()) } else { self.link(code).await };
+            }
+            Meaning::Command(Command::Help) if is_private && !self.is_flooding().await? => {
+                self.id.to_string()
+            }
+            _ => format!("stranger {} {is_private}", self.user()),
+        };
+        self.tell_once(&key, notice).await
     }
 
     async fn press(&self, member: Member, press: Option<Press>) -> Result<()> {

@@ -112,7 +112,7 @@ impl Intake<'_> {
             true => Ok(guest),
             false => Err(format!(
                 "I do not know who you are, so I cannot help yet. Ask an admin to run dispatchd users link with your email, and \
-                 send me the code like this: {}link CODE. Your id here is {user}.",
+                 send me the code in private, like this: {}link CODE. Your id here is {user}.",
                 self.me.command_prefix
             )),
         })

@@ -131,7 +131,7 @@ impl Job<'_> {
                 self.note().await.map(|()| None)
             }
             Lookup::CannotTell => Err(Kind::Permanent
-                .because("it was sent twice, and there is no telling whether either copy arrived")),
+                .because("neither of two tries got a clear answer, so there is no telling whether it arrived")),
         }
     }
 

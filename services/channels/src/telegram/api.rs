@@ -147,13 +147,17 @@ impl Api {
                 ),
                 "",
             ),
+            503 => (Kind::Transient, ""),
+            // A gateway may have passed it on, and a server that restarts may have sent it.
             200 | 500.. => (Kind::Unknown, ""),
             400 if CONTENT_ERRORS.iter().any(says) => (Kind::Content, ""),
+            404 if description.is_empty() => {
+                (Kind::Permanent, ", so `apiUrl` is not a Bot API server")
+            }
             401 | 404 => (Kind::Permanent, ", so the token is wrong or has been revoked"),
-            409 if says(&"webhook") => (
-                Kind::Permanent,
-                ". A webhook is set: `dispatchd channels test --take-over` removes it",
-            ),
+            409 if says(&"webhook") => {
+                (Kind::Permanent, ". A webhook is set: `dispatchd channels test` says what to do")
+            }
             409 => (Kind::Transient, ". Another program is polling with this token"),
             _ => (Kind::Permanent, ""),
         };

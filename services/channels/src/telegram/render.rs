@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use dispatchd_net::Url;
-use pulldown_cmark::{CodeBlockKind, Event, Tag, TagEnd};
+use pulldown_cmark::{CodeBlockKind, Event, Tag, TagEnd, TextMergeStream};
 use serde_json::{Value, json};
 
 use crate::{
@@ -49,9 +49,7 @@ struct Page {
 }
 
 pub(super) fn pieces(markdown: &str) -> Vec<Piece> {
-    let mut page = Page::default();
-    parse(markdown).for_each(|event| page.take(event));
-    page.split(PIECE_UNITS)
+    Page::of(markdown).split(PIECE_UNITS)
 }
 
 /// The text, in which no `@name` notifies anyone. An email address stays as it is.
@@ -70,6 +68,12 @@ fn push_quietly(text: &mut String, c: char) {
 }
 
 impl Page {
+    fn of(markdown: &str) -> Self {
+        let mut page = Self::default();
+        TextMergeStream::new(parse(markdown)).for_each(|event| page.take(event));
+        page
+    }
+
     fn take(&mut self, event: Event<'_>) {
         match event {
             Event::Start(tag) => self.start(tag),
@@ -78,6 +82,12 @@ impl Page {
                 if self.table.is_none() && !self.has(|style| matches!(style, Style::Link(_))) =>
             {
                 self.write_alone(Style::Code, &code)
+            }
+            Event::Text(text)
+                if self.table.is_none()
+                    && !self.has(|style| matches!(style, Style::Link(_) | Style::Pre(_))) =>
+            {
+                text.split_inclusive(char::is_whitespace).for_each(|word| self.write_word(word))
             }
             Event::Text(text) | Event::Code(text) | Event::Html(text) | Event::InlineHtml(text) => {
                 self.write(&text)
@@ -216,6 +226,20 @@ impl Page {
         }
     }
 
+    /// A bare address with an `@` would be broken by what keeps that quiet, so it is given as a link.
+    fn write_word(&mut self, word: &str) {
+        let (before, rest) = word.split_at(word.find("http").unwrap_or_default());
+        let url = rest.trim_end().trim_end_matches(['.', ',', ';', ':', '!', '?', ')']);
+        if !url.contains('@') || !is_web(url) {
+            return self.write(word);
+        }
+        self.write(before);
+        self.open.push((Style::Link(url.to_owned()), None));
+        self.write(url);
+        self.open.pop();
+        self.write(&rest[url.len()..]);
+    }
+
     /// Code may be in a quote, and in no other entity. Those start again after it.
     fn write_alone(&mut self, style: Style, text: &str) {
         let mut around = std::mem::take(&mut self.open);
@@ -328,9 +352,7 @@ mod tests {
     use crate::text::samples::{code_of, document, noise, words_of};
 
     fn render(markdown: &str, max_units: usize) -> Vec<Piece> {
-        let mut page = Page::default();
-        parse(markdown).for_each(|event| page.take(event));
-        page.split(max_units)
+        Page::of(markdown).split(max_units)
     }
 
     /// Each entity's kind, place and text.
@@ -410,6 +432,13 @@ mod tests {
             pieces(&markdown).iter().map(|piece| piece.text.matches('é').count()).sum::<usize>(),
             200
         );
+    }
+
+    #[test]
+    fn a_bare_address_with_an_at_sign_still_leads_where_it_did() {
+        let [piece] = &pieces("See (https://a.example/@ana/b_c_).")[..] else { panic!() };
+        let link = json!({ "type": "text_link", "url": "https://a.example/@ana/b_c_", "offset": 5, "length": 28 });
+        assert_eq!(piece.entities, [link]);
     }
 
     #[test]

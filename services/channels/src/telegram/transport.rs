@@ -18,7 +18,6 @@ use crate::{
 const POLL_SECONDS: u32 = 30;
 /// Keeps a server or a proxy that does not hold a poll open from making us spin.
 const QUICKEST_EMPTY_POLL: Duration = Duration::from_millis(250);
-const TAKE_OVER: &str = "If nothing needs it, run `dispatchd channels test --take-over`";
 
 impl Telegram {
     /// Asking for what follows an update discards it, so that is done only once it is committed.
@@ -114,10 +113,14 @@ impl Telegram {
         let elsewhere = |url: &str| {
             Url::parse(url).map(|url| url.origin().ascii_serialization()).unwrap_or_default()
         };
+        let remedy = format!(
+            "If nothing needs it, run `dispatchd channels test {} --take-over`",
+            self.channel
+        );
         let fault = match (self.webhook_secret.is_some(), &self.webhook_url, set) {
             (false, _, None) => return Ok("none is set, so the bot can poll".to_owned()),
-            (false, _, Some(set)) => format!("a webhook to {} is set, which conflicts with polling. {TAKE_OVER}", elsewhere(&set)),
-            (true, Some(ours), Some(set)) if *ours != set => format!("a webhook to another address, at {}, conflicts with {ours}. {TAKE_OVER}", elsewhere(&set)),
+            (false, _, Some(set)) => format!("a webhook to {} is set, which conflicts with polling. {remedy}", elsewhere(&set)),
+            (true, Some(ours), Some(set)) if *ours != set => format!("a webhook to another address, at {}, conflicts with {ours}. {remedy}", elsewhere(&set)),
             (true, Some(ours), None) => return Ok(format!("none is set yet, and the server sets {ours}")),
             (true, _, Some(set)) => return Ok(format!("Telegram sends updates to {}", elsewhere(&set))),
             (true, None, None) => "no webhook is set, and the server does not know its address. Set DISPATCHD_PUBLIC_URL, or remove webhookSecret to poll".to_owned(),

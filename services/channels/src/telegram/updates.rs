@@ -151,8 +151,10 @@ fn attachments(message: &Value) -> Vec<Attachment> {
     let media = MEDIA.iter().map(|(kind, usual)| (*kind, *usual, &message[kind]));
     let attachment = |(kind, usual, file): (&str, &str, &Value)| {
         Some(Attachment {
-            name: text(&file["file_name"])
-                .unwrap_or_else(|| format!("the {}", kind.replace('_', " "))),
+            name: text(&file["file_name"]).unwrap_or_else(|| match usual.contains('/') {
+                true => format!("the {}", kind.replace('_', " ")),
+                false => "that".to_owned(),
+            }),
             media_type: text(&file["mime_type"]).unwrap_or_else(|| usual.to_owned()),
             size: file["file_size"].as_u64(),
             source: file.as_object().map(|_| text(&file["file_id"]).unwrap_or_default())?,
