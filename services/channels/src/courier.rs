@@ -17,6 +17,8 @@ use crate::{
 const INTERVAL: Duration = Duration::from_millis(500);
 /// With no bot, all that can be due is what a removed channel has left.
 const IDLE_INTERVAL: Duration = Duration::from_secs(5);
+/// Under load every commit wakes it, and one round does for many.
+const SHORTEST_ROUND: Duration = Duration::from_millis(20);
 /// For each direction, so that slow chats never keep messages from being taken in.
 const LANES_AT_ONCE: usize = 256;
 const SLOWEST_RETRY: Duration = Duration::from_mins(10);
@@ -36,6 +38,7 @@ pub(crate) struct Job<'a> {
 pub(crate) async fn run(channels: Arc<Channels>) {
     let (mut workers, mut held) = (JoinSet::new(), HashMap::<task::Id, (bool, String)>::new());
     while !channels.stopping.is_cancelled() {
+        let began = tokio::time::Instant::now();
         while let Some(ended) = workers.try_join_next_with_id() {
             held.remove(&id_of(ended));
         }
@@ -64,6 +67,7 @@ pub(crate) async fn run(channels: Arc<Channels>) {
             () = channels.stopping.cancelled() => {}
             Some(ended) = workers.join_next_with_id() => drop(held.remove(&id_of(ended))),
         }
+        tokio::time::sleep_until(began + SHORTEST_ROUND).await;
     }
     while let Some(ended) = workers.join_next_with_id().await {
         id_of(ended);

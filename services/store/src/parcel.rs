@@ -108,6 +108,7 @@ struct Receive {
 
 impl Write for Receive {
     const NAME: &'static str = "receive";
+    const IS_URGENT: bool = true;
     type Output = Result<()>;
 
     async fn run(&self, tx: &mut Tx<'_>) -> sqlx::Result<Self::Output> {

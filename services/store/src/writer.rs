@@ -2,6 +2,7 @@
 //!
 //! On SQLite, all that is waiting shares one transaction and so one fsync. There is no timer: a
 //! lone write never waits. On Postgres, several connections each commit one write at a time.
+//! Urgent writes have a queue of their own, so that a backlog of other work does not make them late.
 
 use std::{
     sync::Arc,
@@ -20,7 +21,8 @@ use crate::{
 };
 
 const QUEUE: usize = 4096;
-const SQLITE_BATCH: usize = 256;
+/// From each queue. An urgent write waits for the batch before its own, so this bounds its delay.
+const SQLITE_BATCH: usize = 64;
 const POSTGRES_CONNECTIONS: usize = 6;
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -29,21 +31,26 @@ const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 /// A refusal is an `Output`, and leaves nothing changed, because others share the transaction.
 pub(crate) trait Write: Send + Sync + 'static {
     const NAME: &'static str;
+    /// Whether someone outside waits for it against a deadline.
+    const IS_URGENT: bool = false;
     type Output: Send;
 
     fn run(&self, tx: &mut Tx<'_>) -> impl Future<Output = sqlx::Result<Self::Output>> + Send;
 }
 
 pub(crate) struct Writer {
-    queue: mpsc::Sender<Box<dyn Job>>,
+    urgent: mpsc::Sender<Box<dyn Job>>,
+    usual: mpsc::Sender<Box<dyn Job>>,
     outage: Arc<Outage>,
     posted: Arc<Notify>,
 }
 
 impl Writer {
     pub(crate) fn start(database: &Database) -> Self {
-        let (queue, jobs) = mpsc::channel(QUEUE);
-        let (jobs, outage) = (Arc::new(Mutex::new(jobs)), Arc::<Outage>::default());
+        let ((urgent, urgent_jobs), (usual, usual_jobs)) =
+            (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
+        let jobs = Arc::new(Mutex::new(Jobs { urgent: urgent_jobs, usual: usual_jobs }));
+        let outage = Arc::<Outage>::default();
         let (pens, batch) =
             if database.is_postgres() { (POSTGRES_CONNECTIONS, 1) } else { (1, SQLITE_BATCH) };
         let posted = Arc::new(Notify::new());
@@ -56,7 +63,7 @@ impl Writer {
             };
             tokio::spawn(pen.drain(jobs.clone(), batch));
         }
-        Self { queue, outage, posted }
+        Self { urgent, usual, outage, posted }
     }
 
     pub(crate) async fn posted(&self) {
@@ -72,10 +79,8 @@ impl Writer {
         let stopped = || Code::StoreUnavailable.because("The database's writer has stopped.");
         let (reply, answer) = oneshot::channel();
         fail::fail_point!("before_commit", |how| Err(injected(how.as_deref())));
-        self.queue
-            .send(Box::new(Queued { write, output: None, reply }))
-            .await
-            .map_err(|_| stopped())?;
+        let queue = if W::IS_URGENT { &self.urgent } else { &self.usual };
+        queue.send(Box::new(Queued { write, output: None, reply })).await.map_err(|_| stopped())?;
         let output = answer.await.map_err(|_| stopped())??;
         tracing::debug!(write = W::NAME, "committed");
         fail::fail_point!("after_commit", |how| Err(injected(how.as_deref())));
@@ -121,6 +126,28 @@ impl<W: Write> Job for Queued<W> {
     }
 }
 
+struct Jobs {
+    urgent: mpsc::Receiver<Box<dyn Job>>,
+    usual: mpsc::Receiver<Box<dyn Job>>,
+}
+
+impl Jobs {
+    /// Gives `false` once the writer is gone. When both queues have work, each is as likely to be
+    /// served, so neither starves.
+    async fn take(&mut self, batch: &mut Vec<Box<dyn Job>>, limit: usize) -> bool {
+        let first = tokio::select! {
+            Some(job) = self.urgent.recv() => job,
+            Some(job) = self.usual.recv() => job,
+            else => return false,
+        };
+        batch.push(first);
+        for queue in [&mut self.urgent, &mut self.usual] {
+            batch.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(limit - 1));
+        }
+        true
+    }
+}
+
 /// One connection that writes.
 struct Pen {
     database: Database,
@@ -136,9 +163,9 @@ enum Failure {
 }
 
 impl Pen {
-    async fn drain(mut self, jobs: Arc<Mutex<mpsc::Receiver<Box<dyn Job>>>>, limit: usize) {
+    async fn drain(mut self, jobs: Arc<Mutex<Jobs>>, limit: usize) {
         let mut batch = Vec::new();
-        while jobs.lock().await.recv_many(&mut batch, limit).await > 0 {
+        while jobs.lock().await.take(&mut batch, limit).await {
             let began = Instant::now();
             let mut outcome = self.commit(&mut batch).await;
             // One bad write must fail alone. And where two nodes raced to insert the same key,

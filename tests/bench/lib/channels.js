@@ -77,12 +77,18 @@ async function main() {
   await once(mocks, 'listening');
   const base = `http://127.0.0.1:${mocks.address().port}`;
   const users = Object.fromEntries(Array.from({ length: PEOPLE }, (_, n) => [`U${n}`, `u${n}@example.com`]));
-  const slack = { apiUrl: `${base}/api`, botToken: 'xoxb-token', signingSecret: SECRET, users };
+  const slack = { apiUrl: `${base}/api`, botToken: `\${env.BOT}`, signingSecret: `\${env.SECRET}`, users };
   const models = { default: { provider: 'openai-compatible', model: 'mock', baseUrl: `${base}/v1` } };
   fs.mkdirSync(folder);
   fs.writeFileSync(`${folder}/dispatchd.yaml`, JSON.stringify({ models, channels: { slack } }));
 
-  const env = { DISPATCHD_ADMIN_TOKEN: 'token', RUST_LOG: 'error', ...(database && { DATABASE_URL: database }) };
+  const env = {
+    DISPATCHD_ADMIN_TOKEN: 'token',
+    RUST_LOG: 'error',
+    BOT: 'xoxb-token',
+    SECRET,
+    ...(database && { DATABASE_URL: database }),
+  };
   const command = ['-w', folder, '--json'];
   const server = spawn(program, [...command, 'serve', '--listen', '127.0.0.1:0'], {
     env,
