@@ -73,7 +73,7 @@ async fn a_background_result_reaches_the_asker_after_a_restart(engine: Engine) {
     let id = server.begin(message_in("c", "ask shop detach - call slow-read")).await;
     fake.sees_runs("slow-read", 1).await;
     until("the parent has said its piece", async || {
-        site.count(r#"journal WHERE entry = '"set_aside"'"#).await == 1
+        site.count(r#"journal WHERE entry LIKE '{"set_aside"%'"#).await == 1
     })
     .await;
     assert_eq!(state(&server.task(&id).await), "WORKING");
@@ -119,7 +119,7 @@ async fn a_parent_steers_its_sub_agents(engine: Engine) {
     }
     let sent = shop.begin(order("send", json!({ "message": "hurry" }))).await;
     until("the sender is set aside", async || {
-        site.count(r#"journal WHERE entry = '"set_aside"'"#).await == 2
+        site.count(r#"journal WHERE entry LIKE '{"set_aside"%'"#).await == 2
     })
     .await;
     let waiting = shop.begin(order("wait", json!({ "taskId": null }))).await;

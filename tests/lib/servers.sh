@@ -37,15 +37,15 @@ as_postgres() {
   fi
 }
 
-# With passwords and with no superuser, as on a managed service.
+# With passwords and with no superuser, as on a managed service. Arguments go to the server.
 start_postgres() {
   local data=$SCRATCH/postgres port
   port=$(free_port)
   mkdir "$data"
   [ "$(id -u)" != 0 ] || chown nobody "$data"
-  as_postgres initdb -D "$data" -U postgres -E UTF8 --locale=C --auth-local=trust --auth-host=scram-sha-256 >/dev/null
+  as_postgres initdb -D "$data" -U postgres -E UTF8 --locale=C --auth-local=trust --auth-host=md5 >/dev/null
   as_postgres pg_ctl start --silent --wait -D "$data" -l "$data/log" \
-    -o "-c listen_addresses=127.0.0.1 -c port=$port -c unix_socket_directories=$data -c max_connections=400"
+    -o "-c listen_addresses=127.0.0.1 -c port=$port -c unix_socket_directories=$data -c max_connections=600 $*"
   as_postgres psql -Xq -h "$data" -p "$port" -U postgres -c "CREATE ROLE tester LOGIN CREATEDB CREATEROLE PASSWORD 'tester'"
   export DISPATCHD_TEST_POSTGRES=postgres://tester:tester@127.0.0.1:$port/postgres
 }
