@@ -10,22 +10,6 @@ on_both_engines!(
     tasks_are_listed_filtered_and_paged
 );
 
-#[tokio::test]
-#[ignore = "needs Python with a2a-sdk: use tests/run"]
-async fn the_official_python_client_works() {
-    let fake = Fake::start();
-    let site = Site::with_fake(Engine::Embedded, &fake).await;
-    site.action("find", "readOnly: true\ninput: { n: integer, tags: 'string[]?' }\noutputSchema: { type: object }\ncommand: [cat]");
-    let server = site.refund("needsApproval: true").serve().await;
-    let script = repository().join("tests/clients/official_sdk.py");
-    let mut python = site.program(
-        &setting("DISPATCHD_TEST_PYTHON"),
-        &[script.to_str().unwrap(), &server.url, ADMIN_TOKEN],
-    );
-    assert_eq!(Ran::from(python.output().await.unwrap()).exits(0).stdout, "ok\n");
-    assert_eq!(site.count("task WHERE state = 'canceled'").await, 2);
-}
-
 async fn a_stream_shows_the_task_its_progress_and_its_answer(engine: Engine) {
     let fake = Fake::start();
     let site = Site::with_fake(engine, &fake).await;
@@ -114,34 +98,6 @@ async fn tasks_are_listed_filtered_and_paged(engine: Engine) {
 }
 
 #[tokio::test]
-async fn each_app_has_a_card_that_leads_to_it() {
-    let fake = Fake::start();
-    let site = Site::with_fake(Engine::Embedded, &fake).await;
-    let server = site.serve().await;
-    let stranger = server.with_token(None);
-    for (client, name, skill) in
-        [(stranger.clone(), "dispatch", "app:shop"), (stranger.app("shop"), "shop", "charge")]
-    {
-        let (status, card) = client.get("/.well-known/agent-card.json").await;
-        assert_eq!(
-            (status, &card["name"], &card["skills"][0]["id"]),
-            (200, &json!(name), &json!(skill))
-        );
-        let interface = json!({ "url": format!("{}/a2a", client.url), "protocolBinding": "JSONRPC", "protocolVersion": "1.0" });
-        assert_eq!(card["supportedInterfaces"], json!([interface]));
-    }
-    assert_eq!(stranger.app("nothing").get("/.well-known/agent-card.json").await.0, 404);
-    server.stop(rustix::process::Signal::KILL).await;
-
-    let behind_proxy =
-        site.serve_with(&[], &[("DISPATCHD_PUBLIC_URL", "https://example.com/agents/")]).await;
-    assert_says!(
-        behind_proxy.app("shop").get("/.well-known/agent-card.json").await.1,
-        "https://example.com/agents/apps/shop/a2a"
-    );
-}
-
-#[tokio::test]
 async fn each_bad_request_gets_its_error_and_the_server_stays_up() {
     let fake = Fake::start();
     let mut site = Site::with_fake(Engine::Embedded, &fake).await;
@@ -156,7 +112,7 @@ async fn each_bad_request_gets_its_error_and_the_server_stays_up() {
         message[key] = value;
         rpc("SendMessage", json!({ "message": message }))
     };
-    let push = json!({ "taskPushNotificationConfig": { "url": "https://example.com" } });
+    let push = json!({ "taskPushNotificationConfig": { "url": "file:///x" } });
     for (body, code, cause) in [
         ("{".to_owned(), -32700, "not valid JSON"),
         ("[".repeat(10_000), -32700, "recursion limit"),
@@ -179,15 +135,20 @@ async fn each_bad_request_gets_its_error_and_the_server_stays_up() {
         (send("taskId", done.clone()), -32004, "is completed"),
         (
             rpc("SendMessage", json!({ "message": message("hi"), "configuration": push })),
-            -32003,
-            "Push",
+            -32602,
+            "http or https",
         ),
         (rpc("GetTask", json!({ "id": "unknown" })), -32001, "TASK_NOT_FOUND"),
         (rpc("SubscribeToTask", json!({ "id": "*.>" })), -32001, "TASK_NOT_FOUND"),
         (rpc("GetTask", json!({ "id": done, "historyLength": -1 })), -32602, "historyLength"),
         (rpc("ListTasks", json!({ "pageSize": 101 })), -32602, "pageSize"),
         (rpc("ListTasks", json!({ "pageToken": "made up" })), -32602, "pageToken"),
-        (rpc("GetExtendedAgentCard", json!({})), -32004, "extended"),
+        (
+            rpc("GetTaskPushNotificationConfig", json!({ "taskId": done, "id": "x" })),
+            -32001,
+            "no webhook",
+        ),
+        (rpc("GetTask", json!({ "id": done, "tenant": "shop" })), -32001, "in the app shop"),
     ] {
         let (status, response) = fetch(server.post_a2a(body)).await;
         assert_eq!((status, &response["error"]["code"]), (200, &json!(code)), "{response}");

@@ -299,26 +299,35 @@ async fn every_route_refuses_no_token_another_organization_and_too_weak_a_role()
             }
             continue;
         }
+        // Its token only brings a look forward. `remote_agents` tries a wrong one.
+        if pattern == "/callbacks/{task}/{token}" {
+            continue;
+        }
         // Who is no party to an approval is not told that it exists.
         let (insider, refused) = match pattern.as_str() {
             "/approvals/{id}" => (&callers.approver, 404),
             _ => (&callers.admin, 403),
         };
         // The methods that it serves, their body, and whether it is public.
-        let (served, body, is_public) = match pattern.trim_start_matches("/apps/{app}") {
-            "/healthz" | "/readyz" => (vec![Method::GET, Method::HEAD], json!({}), true),
-            "/.well-known/agent-card.json" => (vec![Method::GET], json!({}), true),
-            "/openapi.json" | "/metrics" => (vec![Method::GET], json!({}), false),
-            "/a2a" => (vec![Method::POST], send.clone(), false),
-            "/actions/{action}" => (vec![Method::GET, Method::POST], json!({}), false),
-            "/approvals/{id}" => {
-                (vec![Method::GET, Method::POST], json!({ "decision": "deny" }), false)
-            }
-            _ => panic!("give {pattern} a case"),
-        };
+        let (served, body, is_public) =
+            match pattern.trim_start_matches("/apps/{app}").trim_start_matches("/_agent-native") {
+                "/healthz" | "/readyz" => (vec![Method::GET, Method::HEAD], json!({}), true),
+                "/.well-known/agent-card.json" | "/.well-known/jwks.json" => {
+                    (vec![Method::GET], json!({}), true)
+                }
+                "/openapi.json" | "/metrics" => (vec![Method::GET], json!({}), false),
+                "/a2a" => (vec![Method::POST], send.clone(), false),
+                "/a2a/{route:.+}" => (vec![Method::POST], send["params"].clone(), false),
+                "/actions/{action}" => (vec![Method::GET, Method::POST], json!({}), false),
+                "/approvals/{id}" => {
+                    (vec![Method::GET, Method::POST], json!({ "decision": "deny" }), false)
+                }
+                _ => panic!("give {pattern} a case"),
+            };
         let path = pattern
             .replace("{app}", "private")
             .replace("{action}", "run")
+            .replace("{route:.+}", "message:send")
             .replace("{id}", id(&approval));
         let attempt = async |method: &Method, token: Option<&str>| {
             let request = server.with_token(token).request(method.clone(), &path);

@@ -115,6 +115,8 @@ async fn the_examples_in_the_docs_run() {
         ("docs/conversations.md", shop),
         ("docs/budgets.md", shop),
         ("docs/http.md", shop),
+        ("docs/a2a.md", shop),
+        ("docs/remote-agents.md", shop),
         ("docs/cli.md", shop),
         ("docs/access.md", shop),
         ("docs/vault.md", shop),

@@ -6,7 +6,7 @@ use serde_json::Value;
 const ROWS: [&[&str]; 9] = [
     &["domain"],
     &["a2a", "bus", "net", "store", "telemetry", "turn", "workspace"],
-    &["identity", "models", "vault"],
+    &["identity", "models", "peers", "vault"],
     &["actions"],
     &["agents"],
     &["channels"],

@@ -8,6 +8,8 @@
 mod support;
 
 mod a2a;
+mod a2a_bindings;
+mod a2a_sdks;
 mod access;
 mod actions;
 mod approvals;
@@ -36,7 +38,11 @@ mod long_conversations;
 mod master_key;
 mod messages;
 mod models;
+mod oidc;
 mod overload;
+mod push;
+mod remote_agents;
+mod remote_faults;
 mod roles;
 mod secrets;
 mod secure_links;

@@ -92,6 +92,7 @@ fn step(request: &Arc<Request>, more: Vec<Entry>, release: bool) -> Arc<Step> {
         audits: Vec::new(),
         inbox_read: 1,
         took_notices: true,
+        alarm: None,
         then: if release { Ownership::Park } else { Ownership::Keep },
     })
 }

@@ -124,6 +124,26 @@ need_biome() { from_npm biome @biomejs/biome 2.6.11; }
 
 need_dockerfile_linter() { from_npm dockerfile-utils dockerfile-utils 0.16.3; }
 
+# need_packages FOLDER PACKAGE_JSON
+need_packages() {
+  need_node
+  cmp -s "$2" "$TOOLS/$1/installed.json" && return
+  mkdir -p "$TOOLS/$1"
+  cp "$2" "$TOOLS/$1/package.json"
+  npm install --silent --no-audit --no-fund --ignore-scripts --prefix "$TOOLS/$1"
+  cp "$2" "$TOOLS/$1/installed.json"
+}
+
+# need_agent_native FOLDER: only the package itself, below FOLDER. Its A2A client needs none of its hundreds of
+# dependencies but jose, which the A2A SDK brings.
+need_agent_native() {
+  local version=0.133.3
+  AGENT_NATIVE=$TOOLS/$1/agent-native-$version
+  [ -f "$AGENT_NATIVE/package.json" ] && return
+  mkdir -p "$AGENT_NATIVE"
+  (cd "$AGENT_NATIVE" && tar -xzf "$(npm pack --silent "@agent-native/core@$version")" --strip-components=1 && rm ./*.tgz)
+}
+
 # need_python FOLDER REQUIREMENTS
 need_python() {
   local venv=$TOOLS/$1

@@ -4,7 +4,12 @@ use a2a::{JsonRpcId, SendMessageResponse, methods};
 use dispatchd_domain::{CallId, Request, Task, TaskId};
 use serde_json::{Value, json};
 
-use crate::{History, Incoming, message::asked, request, success, task_to_wire};
+use crate::{
+    Dialect, History,
+    message::asked,
+    rpc::{Incoming, failure, request, success},
+    task_to_wire,
+};
 
 /// NATS takes 1 MiB by default. Anything near that goes by reference, since SQL holds it anyway.
 const MAX_BYTES: usize = 256 << 10;
@@ -13,7 +18,7 @@ const MAX_BYTES: usize = 256 << 10;
 const STORED_AS: &str = "storedTaskId";
 
 pub enum Body {
-    Request(Incoming),
+    Request(Box<Incoming>),
     /// One of our own `SendMessage`s. It is no duplicate, but the delivery of this task.
     Stored(TaskId),
     /// The response to the request that this call made.
@@ -23,7 +28,7 @@ pub enum Body {
 impl Body {
     pub fn parse(body: &[u8]) -> Self {
         let Ok(message) = serde_json::from_slice::<Value>(body) else {
-            return Self::Request(Incoming::parse(body));
+            return Self::Request(Incoming::parse(Ok(Dialect::Current), body).into());
         };
         let stored = message["params"]["metadata"][STORED_AS].as_str();
         if let Some(task) = stored.and_then(|id| id.parse().ok()) {
@@ -31,7 +36,7 @@ impl Body {
         }
         match message["id"].as_str().and_then(|id| id.parse().ok()) {
             Some(call) if message.get("result").is_some() => Self::Answer(call),
-            _ => Self::Request(Incoming::read(message)),
+            _ => Self::Request(Incoming::read(Ok(Dialect::Current), message).into()),
         }
     }
 }
@@ -56,7 +61,10 @@ pub fn look_at(stored: &Request) -> Vec<u8> {
 /// The response to [`ask`], once the task has ended.
 pub fn answer(task: &Task) -> Vec<u8> {
     let id = JsonRpcId::String(task.request.message.to_string());
-    let mut wire = task_to_wire(task, History::NONE);
+    let mut wire = match task_to_wire(task, History::NONE, &[]) {
+        Ok(wire) => wire,
+        Err(error) => return failure(&id, &error.into()),
+    };
     let whole = success(&id, &SendMessageResponse::Task(wire.clone()));
     if whole.len() <= MAX_BYTES {
         return whole;

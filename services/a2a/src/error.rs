@@ -1,41 +1,86 @@
-//! Our errors as JSON-RPC's.
+//! Our errors as A2A's, and back.
 
-use a2a::{JsonRpcError, error_code as rpc, errordetails};
-use dispatchd_domain::{Code, Error};
+use a2a::{error_code as rpc, errordetails};
+use dispatchd_domain::{Code, Error, abridge};
 use serde_json::{Value, json};
+
+use crate::{Dialect, dialect::camel_name};
 
 /// JSON-RPC's code for a server's own errors, where A2A has none.
 const SERVER_ERROR: i32 = -32000;
 const DOMAIN: &str = "dispatchd";
+const QUOTE_BYTES: usize = 2000;
 
 #[derive(Debug)]
 pub struct RpcError {
-    code: i32,
+    pub code: i32,
     pub cause: Error,
 }
 
 impl RpcError {
     /// For the faults that only the protocol has a code for.
-    pub(crate) fn new(code: i32, message: impl Into<String>) -> Self {
+    pub fn new(code: i32, message: impl Into<String>) -> Self {
         Self { code, cause: Code::InvalidInput.because(message) }
     }
 
-    pub(crate) fn to_wire(&self) -> JsonRpcError {
-        let info = |domain: &str, reason: &str| json!({ "@type": errordetails::ERROR_INFO_TYPE, "reason": reason, "domain": domain });
+    /// The domain and the reason of each `ErrorInfo`: A2A's if it has one for this, and ours.
+    pub fn reasons(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
         let theirs = (self.code != SERVER_ERROR)
-            .then(|| info(errordetails::PROTOCOL_DOMAIN, a2a::error_reason(self.code)));
-        let data = theirs.into_iter().chain([info(DOMAIN, self.cause.code.as_str())]).collect();
-        JsonRpcError { code: self.code, message: self.cause.message.clone(), data: Some(data) }
+            .then(|| (errordetails::PROTOCOL_DOMAIN, a2a::error_reason(self.code)));
+        theirs.into_iter().chain([(DOMAIN, self.cause.code.as_str())])
     }
-}
 
-pub(crate) fn from_wire(error: JsonRpcError) -> Error {
-    let details = error.data.as_ref().and_then(Value::as_array).into_iter().flatten();
-    let reason = details
-        .filter(|detail| detail["domain"] == DOMAIN)
-        .find_map(|detail| detail["reason"].as_str());
-    let code = Code::ALL.iter().find(|code| Some(code.as_str()) == reason);
-    code.unwrap_or(&Code::Internal).because(error.message)
+    /// The HTTP status and the gRPC status, where the specification lays them down.
+    pub fn statuses(&self) -> Option<(u16, &'static str)> {
+        match self.code {
+            rpc::TASK_NOT_FOUND => Some((404, "NOT_FOUND")),
+            rpc::METHOD_NOT_FOUND => Some((404, "UNIMPLEMENTED")),
+            rpc::TASK_NOT_CANCELABLE | rpc::UNSUPPORTED_OPERATION | rpc::VERSION_NOT_SUPPORTED => {
+                Some((400, "FAILED_PRECONDITION"))
+            }
+            rpc::CONTENT_TYPE_NOT_SUPPORTED => Some((400, "INVALID_ARGUMENT")),
+            _ => None,
+        }
+    }
+
+    /// The body of a refusal over HTTP+JSON.
+    pub fn to_rest(&self, dialect: Dialect, (http, grpc): (u16, &str)) -> Value {
+        let message = &self.cause.message;
+        if dialect == Dialect::Current {
+            return json!({ "error": { "code": http, "status": grpc, "message": message, "details": self.details() } });
+        }
+        // 0.3 lays down no body. The JavaScript SDK reads the code, and the Python SDK the type.
+        let reason = a2a::error_reason(self.code).to_lowercase();
+        let kind = camel_name(&format!("_{}_error", reason.trim_end_matches("_error")));
+        json!({ "code": self.code, "type": kind, "message": message })
+    }
+
+    pub(crate) fn to_wire(&self) -> Value {
+        json!({ "code": self.code, "message": self.cause.message, "data": self.details() })
+    }
+
+    /// Reads an error of JSON-RPC, of HTTP+JSON or of our own routes.
+    pub fn from_wire(error: &Value) -> Self {
+        let details =
+            ["data", "details"].into_iter().filter_map(|key| error[key].as_array()).flatten();
+        let mut ours =
+            details.filter(|detail| detail["domain"] == DOMAIN).map(|detail| &detail["reason"]);
+        let reason = ours.next().unwrap_or(&error["code"]);
+        let code = Code::ALL.iter().find(|code| reason == code.as_str());
+        let message = error["message"].as_str().map_or_else(|| error.to_string(), str::to_owned);
+        Self {
+            code: error["code"]
+                .as_i64()
+                .and_then(|code| code.try_into().ok())
+                .unwrap_or(SERVER_ERROR),
+            cause: code.unwrap_or(&Code::Internal).because(abridge(&message, QUOTE_BYTES)),
+        }
+    }
+
+    fn details(&self) -> Value {
+        let info = |(domain, reason)| json!({ "@type": errordetails::ERROR_INFO_TYPE, "reason": reason, "domain": domain });
+        self.reasons().map(info).collect()
+    }
 }
 
 impl From<Error> for RpcError {
@@ -60,6 +105,7 @@ impl From<Error> for RpcError {
             Code::ActionFailed
             | Code::ActionTimedOut
             | Code::OutcomeUnknown
+            | Code::RemoteFailed
             | Code::Canceled
             | Code::ModelUnavailable
             | Code::ModelDenied

@@ -6,6 +6,32 @@ use dispatchd_domain::{
     Code, IMAGE_TYPES, MAX_NESTING, Part, Request, Result, Source, abridge, nests_too_deep,
     plain_media_type,
 };
+use serde_json::{Value, json};
+
+/// The key in a request's metadata for how often it has been passed on. The name is agent-native's.
+pub(crate) const HOPS: &str = "delegationDepth";
+
+/// A message for another server's agent.
+pub struct Outgoing<'a> {
+    pub id: &'a str,
+    pub context: Option<&'a str>,
+    pub task: Option<&'a str>,
+    pub parts: &'a [Part],
+    pub hops: u32,
+}
+
+impl Outgoing<'_> {
+    /// The response comes at once, so that the task's id is known before any wait.
+    pub fn to_params(&self) -> Value {
+        let message = Message {
+            message_id: self.id.to_owned(),
+            context_id: self.context.map(str::to_owned),
+            task_id: self.task.map(str::to_owned),
+            ..Message::new(Role::User, self.parts.iter().filter_map(part_to_wire).collect())
+        };
+        json!({ "message": message, "configuration": { "returnImmediately": true }, "metadata": { HOPS: self.hops } })
+    }
+}
 
 pub(crate) fn parts_from_wire(parts: Vec<a2a::Part>) -> Result<Vec<Part>> {
     let mut parts = parts.into_iter().map(part_from_wire).collect::<Result<Vec<_>>>()?;

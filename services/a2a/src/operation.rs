@@ -2,34 +2,88 @@
 
 use std::time::SystemTime;
 
-use a2a::{error_code, methods};
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use dispatchd_domain::{
-    Code, ContextId, MessageId, Part, Result, TaskId, TaskState, Timestamp, abridge,
+    Code, ContextId, MessageId, Part, Result, TaskId, TaskState, Timestamp, Webhook, abridge,
 };
-use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, json};
 
-use crate::{History, RpcError, message::parts_from_wire};
+use crate::{
+    Dialect, Form, History, Method, RpcError,
+    message::{HOPS, parts_from_wire},
+    webhook::webhook_from_wire,
+};
 
 const DEFAULT_PAGE_SIZE: i32 = 50;
 const MAX_PAGE_SIZE: u16 = 100;
+/// The key of the data part that calls an action.
+const INVOKE: &str = "invokeAction";
+
+/// A request that has been read, from any binding.
+pub struct Asked {
+    /// How to write its response.
+    pub form: Form,
+    /// The app, if the request names one.
+    pub tenant: Option<String>,
+    pub operation: Operation,
+}
 
 pub enum Operation {
-    Send { submission: Submission, wait: bool, history: History },
-    Stream { submission: Submission, history: History },
-    Get { task: TaskId, history: History },
+    Send {
+        submission: Submission,
+        wait: bool,
+        history: History,
+    },
+    Stream {
+        submission: Submission,
+        history: History,
+    },
+    Get {
+        task: TaskId,
+        history: History,
+    },
     List(Listing),
     Cancel(TaskId),
     Subscribe(TaskId),
+    SetWebhook(TaskId, Webhook),
+    /// With no id, as 0.3 allows, it is the first.
+    GetWebhook(TaskId, Option<String>),
+    ListWebhooks {
+        task: TaskId,
+        after: Option<String>,
+        page_size: usize,
+    },
+    DeleteWebhook(TaskId, String),
+    Card,
+    /// agent-native's call of an action that changes nothing.
+    Invoke(Invocation),
 }
 
+/// A message. Of its metadata, only the count of hops is kept: the rest may hold a credential.
 pub struct Submission {
     pub message: MessageId,
     pub context: Option<ContextId>,
+    /// For a call of an action, its input as the one data part.
     pub parts: Vec<Part>,
+    /// The action that it calls, with no model.
+    pub action: Option<String>,
     /// The task that the sender means to go on with.
     pub continues: Option<TaskId>,
+    pub hops: u32,
+    pub webhook: Option<Webhook>,
+}
+
+#[derive(Deserialize)]
+pub struct Invocation {
+    #[serde(alias = "action")]
+    pub name: String,
+    #[serde(default = "no_input")]
+    pub input: Value,
+}
+
+fn no_input() -> Value {
+    json!({})
 }
 
 pub struct Listing {
@@ -64,68 +118,120 @@ impl PageToken {
     }
 }
 
+impl Asked {
+    /// `params` are those of 1.0.
+    pub fn read(form: Form, params: Value) -> Result<Self, RpcError> {
+        let tenant = given(params["tenant"].as_str().map(str::to_owned));
+        Ok(Self { form, tenant, operation: Operation::read(form, params)? })
+    }
+
+    /// The app that it is for, given the one that its address names.
+    pub fn app<'a>(&'a self, addressed: Option<&'a str>) -> Result<&'a str> {
+        match (addressed, self.tenant.as_deref()) {
+            (Some(addressed), Some(tenant)) if addressed != tenant => Err(Code::InvalidInput
+                .because(format!(
+                    "The `tenant` {:?} is not the app in the address.",
+                    abridge(tenant, 80)
+                ))),
+            (addressed, tenant) => Ok(addressed.or(tenant).unwrap_or("dispatch")),
+        }
+    }
+}
+
 impl Operation {
-    pub(crate) fn read(method: &str, mut params: Value) -> Result<Self, RpcError> {
-        camel_case(&mut params);
+    fn read(Form { dialect, method }: Form, params: Value) -> Result<Self> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Named {
+            task_id: String,
+            id: Option<String>,
+        }
         Ok(match method {
-            methods::SEND_MESSAGE | methods::SEND_STREAMING_MESSAGE => {
-                send(typed(params)?, method == methods::SEND_STREAMING_MESSAGE)?
+            Method::Send | Method::Stream => {
+                send(typed(params)?, dialect, method == Method::Stream)?
             }
-            methods::GET_TASK => {
+            Method::Get => {
                 let get: a2a::GetTaskRequest = typed(params)?;
                 Self::Get { task: get.id.parse()?, history: History::read(get.history_length)? }
             }
-            methods::LIST_TASKS => Self::List(listing(typed(params)?)?),
-            methods::CANCEL_TASK => {
-                Self::Cancel(typed::<a2a::CancelTaskRequest>(params)?.id.parse()?)
-            }
-            methods::SUBSCRIBE_TO_TASK => {
+            Method::List => Self::List(listing(typed(params)?)?),
+            Method::Cancel => Self::Cancel(typed::<a2a::CancelTaskRequest>(params)?.id.parse()?),
+            Method::Subscribe => {
                 Self::Subscribe(typed::<a2a::SubscribeToTaskRequest>(params)?.id.parse()?)
             }
-            methods::CREATE_PUSH_CONFIG
-            | methods::GET_PUSH_CONFIG
-            | methods::LIST_PUSH_CONFIGS
-            | methods::DELETE_PUSH_CONFIG => {
-                return Err(no_push());
+            Method::SetWebhook => {
+                let config: a2a::TaskPushNotificationConfig = typed(params)?;
+                Self::SetWebhook(config.task_id.parse()?, webhook_from_wire(config, dialect)?)
             }
-            methods::GET_EXTENDED_AGENT_CARD => {
-                return Err(Code::Unsupported.because("There is no extended agent card.").into());
+            Method::GetWebhook => {
+                let Named { task_id, id } = typed(params)?;
+                Self::GetWebhook(task_id.parse()?, given(id))
             }
-            _ => {
-                return Err(RpcError::new(
-                    error_code::METHOD_NOT_FOUND,
-                    format!("A2A 1.0 has no method {:?}.", abridge(method, 80)),
-                ));
+            Method::ListWebhooks => {
+                let list: a2a::ListTaskPushNotificationConfigsRequest = typed(params)?;
+                let size = list.page_size.and_then(|size| size.try_into().ok());
+                Self::ListWebhooks {
+                    task: list.task_id.parse()?,
+                    after: given(list.page_token),
+                    page_size: size.filter(|size| *size > 0).unwrap_or(usize::MAX),
+                }
             }
+            Method::DeleteWebhook => {
+                let delete: a2a::DeleteTaskPushNotificationConfigRequest = typed(params)?;
+                Self::DeleteWebhook(delete.task_id.parse()?, delete.id)
+            }
+            Method::Card => Self::Card,
+            Method::Invoke => Self::Invoke(typed(params)?),
         })
     }
 }
 
-fn send(request: a2a::SendMessageRequest, stream: bool) -> Result<Operation, RpcError> {
-    let (message, configuration) = (request.message, request.configuration.as_ref());
-    if configuration
-        .is_some_and(|configuration| configuration.task_push_notification_config.is_some())
-    {
-        return Err(no_push());
-    }
+fn send(request: a2a::SendMessageRequest, dialect: Dialect, stream: bool) -> Result<Operation> {
+    let a2a::SendMessageRequest { message, configuration, metadata, .. } = request;
     if message.role != a2a::Role::User {
-        return Err(Code::InvalidInput.because("`message.role` must be ROLE_USER.").into());
+        return Err(Code::InvalidInput.because("`message.role` must be the user's."));
     }
-    let submission = Submission {
+    let (history, returns_at_once, webhook) = configuration.map_or((None, None, None), |given| {
+        (given.history_length, given.return_immediately, given.task_push_notification_config)
+    });
+    let hops =
+        [metadata, message.metadata].into_iter().find_map(|given| given?.get(HOPS)?.as_f64());
+    let mut submission = Submission {
         message: message.message_id.parse()?,
         context: given(message.context_id).map(|id| id.parse()).transpose()?,
         continues: given(message.task_id).map(|id| id.parse()).transpose()?,
         parts: parts_from_wire(message.parts)?,
+        action: None,
+        hops: hops.unwrap_or_default() as u32,
+        webhook: webhook.map(|webhook| webhook_from_wire(webhook, dialect)).transpose()?,
     };
-    let history =
-        History::read(configuration.and_then(|configuration| configuration.history_length))?;
-    let wait =
-        configuration.is_none_or(|configuration| configuration.return_immediately != Some(true));
-    Ok(if stream {
-        Operation::Stream { submission, history }
-    } else {
-        Operation::Send { submission, wait, history }
+    if let Some(Invocation { name, input }) = invocation(&submission)? {
+        (submission.action, submission.parts) = (Some(name), vec![Part::Data(input)]);
+    }
+    let history = History::read(history)?;
+    Ok(match stream {
+        true => Operation::Stream { submission, history },
+        false => Operation::Send { submission, wait: returns_at_once != Some(true), history },
     })
+}
+
+fn invocation(
+    Submission { parts, context, continues, .. }: &Submission,
+) -> Result<Option<Invocation>> {
+    let call = parts
+        .iter()
+        .find_map(|part| if let Part::Data(data) = part { data.get(INVOKE) } else { None });
+    let Some(call) = call else { return Ok(None) };
+    let invalid =
+        |cause: &str| Code::InvalidInput.because(format!("`{INVOKE}` is not valid: {cause}."));
+    if parts.len() > 1 || context.is_some() || continues.is_some() {
+        return Err(invalid(
+            "it must be the only part of a message that has no contextId and no taskId",
+        ));
+    }
+    Invocation::deserialize(call)
+        .map(Some)
+        .map_err(|_| invalid("it must be an object with `name` and `input`"))
 }
 
 fn listing(list: a2a::ListTasksRequest) -> Result<Listing> {
@@ -154,56 +260,23 @@ fn listing(list: a2a::ListTasksRequest) -> Result<Listing> {
     })
 }
 
-fn no_push() -> RpcError {
-    RpcError::new(
-        error_code::PUSH_NOTIFICATION_NOT_SUPPORTED,
-        "Push notifications are not supported. Stream or poll the task.",
-    )
-}
-
 /// In protobuf's JSON, an empty string is the same as none.
-fn given(text: Option<String>) -> Option<String> {
+pub(crate) fn given(text: Option<String>) -> Option<String> {
     text.filter(|text| !text.is_empty())
 }
 
 fn typed<T: DeserializeOwned>(params: Value) -> Result<T> {
     serde_path_to_error::deserialize(params).map_err(|error| {
-        Code::InvalidInput
-            .because(format!("`params` is not valid: {}.", abridge(&error.to_string(), 300)))
+        Code::InvalidInput.because(format!(
+            "`params` is not valid: {}.",
+            abridge(&error.to_string(), 300).trim_end_matches('.')
+        ))
     })
-}
-
-/// Protobuf's parsers take snake_case names too, so some clients send them. A caller's own data keeps its keys.
-fn camel_case(value: &mut Value) {
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(camel_case),
-        Value::Object(fields) => {
-            if fields.keys().any(|key| key.contains('_')) {
-                *fields = std::mem::take(fields)
-                    .into_iter()
-                    .map(|(key, field)| (camel_name(&key), field))
-                    .collect();
-            }
-            let ours =
-                fields.iter_mut().filter(|(key, _)| !matches!(key.as_str(), "data" | "metadata"));
-            ours.for_each(|(_, field)| camel_case(field));
-        }
-        _ => {}
-    }
-}
-
-fn camel_name(name: &str) -> String {
-    let letters = name.chars().zip([' '].into_iter().chain(name.chars()));
-    letters
-        .filter(|(letter, _)| *letter != '_')
-        .map(|(letter, before)| if before == '_' { letter.to_ascii_uppercase() } else { letter })
-        .collect()
 }
 
 #[cfg(test)]
 mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
-    use serde_json::json;
 
     use super::*;
 
@@ -214,16 +287,6 @@ mod tests {
         fn a_page_token_reads_back(at in any::<i64>(), task in "[a-zé -]{1,40}") {
             let token = PageToken(Timestamp(at), task.parse().unwrap());
             prop_assert_eq!(PageToken::decode(&token.encode()).unwrap(), token);
-        }
-
-        #[test]
-        fn snake_case_names_are_read_and_data_keeps_its_own(key in "[a-zé_]{1,12}") {
-            let data = json!({ key: { "in_ner": 1 } });
-            let message = json!({ "message_id": "m", "context_id": "c", "role": "ROLE_USER", "parts": [{ "data": data }] });
-            let params = json!({ "message": message, "configuration": { "return_immediately": true } });
-            let Ok(Operation::Send { submission, wait: false, .. }) = Operation::read("SendMessage", params) else { panic!("not read") };
-            prop_assert_eq!(submission.context, Some("c".parse().unwrap()));
-            prop_assert_eq!(submission.parts, [Part::Data(data)]);
         }
     }
 }

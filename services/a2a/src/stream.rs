@@ -2,11 +2,14 @@
 
 use std::{collections::HashMap, time::SystemTime};
 
-use a2a::{StreamResponse, TaskArtifactUpdateEvent, TaskStatus, TaskStatusUpdateEvent};
-use dispatchd_domain::{Activity, Event, MessageId, Outcome, Task};
+use a2a::{Artifact, StreamResponse, TaskArtifactUpdateEvent, TaskStatus, TaskStatusUpdateEvent};
+use dispatchd_domain::{Activity, Event, File, MessageId, Outcome, Result, Task};
 use serde_json::Value;
 
 use crate::{message::said, task};
+
+/// Well below the 4 MiB that gRPC's clients take in one message.
+const FILE_CHUNK_BYTES: usize = 192 << 10;
 
 /// Tells one listener. Put together by `append`, the chunks that it sends are exactly the answer.
 #[derive(Default)]
@@ -31,6 +34,7 @@ impl Narrator {
                     Activity::Delegated { .. } => "delegated",
                     Activity::Called { .. } => "called",
                     Activity::CallFailed { .. } => "callFailed",
+                    Activity::Held { .. } => "held",
                 };
                 vec![progress(
                     task,
@@ -62,11 +66,26 @@ impl Narrator {
     }
 }
 
+/// A file as the chunks of its artifact. `place` is its own among the task's.
+pub fn file_chunks(task: &Task, place: usize, file: &File) -> Result<Vec<StreamResponse>> {
+    let bytes = file.bytes()?;
+    let count = bytes.len().div_ceil(FILE_CHUNK_BYTES).max(1);
+    let chunk = |n: usize| {
+        let piece = bytes.chunks(FILE_CHUNK_BYTES).nth(n).unwrap_or_default().to_vec();
+        artifact_update(task, task::file_artifact(place, file, piece), n > 0, n + 1 == count)
+    };
+    Ok((0..count).map(chunk).collect())
+}
+
 fn chunk(task: &Task, text: &str, append: bool, last: bool) -> StreamResponse {
+    artifact_update(task, task::answer_artifact(task, text), append, last)
+}
+
+fn artifact_update(task: &Task, artifact: Artifact, append: bool, last: bool) -> StreamResponse {
     StreamResponse::ArtifactUpdate(TaskArtifactUpdateEvent {
         task_id: task.id().to_string(),
         context_id: task.request.context.to_string(),
-        artifact: task::artifact(text),
+        artifact,
         append: Some(append),
         last_chunk: Some(last),
         metadata: None,

@@ -6,14 +6,17 @@ use std::{
     time::SystemTime,
 };
 
-use a2a::{Artifact, TaskStatus};
-use dispatchd_domain::{Code, Need, Outcome, Pause, Performer, Result, Task, Usage};
+use a2a::{Artifact, PartContent, TaskStatus};
+use dispatchd_domain::{Code, File, Need, Outcome, Pause, Performer, Result, Task, Usage};
 use serde_json::{Value, json};
 
 use crate::{
     message::{asked, said},
     pause_to_wire,
 };
+
+/// The id of the artifact that holds the answer.
+pub const ANSWER: &str = "answer";
 
 /// How many of a task's messages to show.
 #[derive(Clone, Copy, Debug)]
@@ -30,19 +33,27 @@ impl History {
 }
 
 /// The answer is both the task's artifact and its status message, since clients look in either.
-pub fn task_to_wire(task: &Task, History(length): History) -> a2a::Task {
+pub fn task_to_wire(task: &Task, History(length): History, files: &[File]) -> Result<a2a::Task> {
     let status = status(task);
     let history = (length > 0).then(|| {
         let mut messages: Vec<_> =
             [asked(&task.request)].into_iter().chain(status.message.clone()).collect();
         messages.split_off(messages.len().saturating_sub(length))
     });
-    let artifacts = match &task.outcome {
-        Some(Outcome::Completed(answer)) => Some(vec![artifact(answer)]),
+    let answer = match &task.outcome {
+        Some(Outcome::Completed(answer)) => Some(answer_artifact(task, answer)),
         Some(Outcome::Failed(_) | Outcome::Canceled) | None => None,
     };
+    let files = files.iter().enumerate().map(|(n, file)| Ok(file_artifact(n, file, file.bytes()?)));
+    let artifacts = answer.map(Ok).into_iter().chain(files).collect::<Result<Vec<_>>>()?;
+    let artifacts = Some(artifacts).filter(|artifacts| !artifacts.is_empty());
     let (id, context_id) = (task.id().to_string(), task.request.context.to_string());
-    a2a::Task { id, context_id, status, artifacts, history, metadata: metadata(task) }
+    Ok(a2a::Task { id, context_id, status, artifacts, history, metadata: metadata(task) })
+}
+
+/// The answer to a stranger's call of an action, which leaves no task behind.
+pub fn invoked(result: Value) -> a2a::Message {
+    a2a::Message::new(a2a::Role::Agent, vec![a2a::Part::data(result)])
 }
 
 pub(crate) fn status(task: &Task) -> TaskStatus {
@@ -77,16 +88,44 @@ fn said_once(pauses: &[Arc<Pause>]) -> impl Iterator<Item = &Arc<Pause>> {
     })
 }
 
-pub(crate) fn artifact(text: &str) -> Artifact {
-    let (artifact_id, parts) = ("answer".to_owned(), vec![a2a::Part::text(text)]);
-    Artifact {
-        name: Some(artifact_id.clone()),
-        artifact_id,
-        parts,
-        description: None,
-        metadata: None,
-        extensions: None,
+/// An action's result is data, and a model's is text.
+pub(crate) fn answer_artifact(task: &Task, text: &str) -> Artifact {
+    let is_data = matches!(task.request.performer, Performer::Action(_));
+    let data = is_data.then(|| serde_json::from_str(text).ok()).flatten();
+    artifact(ANSWER.to_owned(), ANSWER, data.map_or_else(|| a2a::Part::text(text), a2a::Part::data))
+}
+
+/// `bytes` are all or some of the file's.
+pub(crate) fn file_artifact(place: usize, file: &File, bytes: Vec<u8>) -> Artifact {
+    let media_type = mime_guess::from_path(&file.name).first_or_octet_stream();
+    let part = a2a::Part::raw(bytes).with_filename(&file.name).with_media_type(media_type.as_ref());
+    artifact(format!("file-{}", place + 1), &file.name, part)
+}
+
+fn artifact(artifact_id: String, name: &str, part: a2a::Part) -> Artifact {
+    let (name, parts) = (Some(name.to_owned()), vec![part]);
+    Artifact { artifact_id, name, parts, description: None, metadata: None, extensions: None }
+}
+
+/// The files in artifacts, for a client. Parts of one name in a row are the chunks of one file.
+pub fn files_of(artifacts: &[Artifact]) -> Vec<File> {
+    let mut files = Vec::<(&str, Vec<u8>)>::new();
+    for artifact in artifacts {
+        let before = files.len();
+        for part in &artifact.parts {
+            let PartContent::Raw(bytes) = &part.content else { continue };
+            let name = part.filename.as_ref().or(artifact.name.as_ref()).map_or("", String::as_str);
+            match files[before..].last_mut().filter(|(last, _)| *last == name) {
+                Some((_, whole)) => whole.extend(bytes),
+                None => files.push((name, bytes.clone())),
+            }
+        }
     }
+    files
+        .into_iter()
+        .filter(|(_, bytes)| !bytes.is_empty())
+        .map(|(name, bytes)| File::new(name, &bytes))
+        .collect()
 }
 
 pub(crate) fn metadata(task: &Task) -> Option<HashMap<String, Value>> {

@@ -1,7 +1,7 @@
 //! The `http` runner. A value is data wherever it goes: it cannot change the request's shape.
 
 use dispatchd_domain::{Code, Result, Trace, abridge, percent_encoded};
-use dispatchd_net::{HeaderMap, HeaderName, HeaderValue, Http, Method, Request, Url, header};
+use dispatchd_net::{HeaderMap, Http, Method, Request, Url, header, sensitive_header};
 use dispatchd_telemetry::spans;
 use dispatchd_workspace::{Body, HttpRunner, Template};
 use serde_json::Value;
@@ -57,12 +57,9 @@ fn request(runner: &HttpRunner, scope: &Value, id: &str) -> Result<Request> {
         .filter_map(|(name, value)| Some((name.as_str(), value.render(scope)?)));
     let mut headers = HeaderMap::new();
     for (name, value) in defaults.map(|(name, value)| (name, value.to_owned())).chain(declared) {
-        let header =
-            HeaderName::try_from(name).ok().zip(HeaderValue::from_bytes(value.as_bytes()).ok());
-        let (name, mut value) = header.ok_or_else(|| {
+        let (name, value) = sensitive_header(name, &value).ok_or_else(|| {
             invalid(format!("the header {name} cannot hold a line break or a control character, from the input or from a secret"))
         })?;
-        value.set_sensitive(true);
         headers.insert(name, value);
     }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use dispatchd_a2a::Dialect;
 use dispatchd_agents::{Interest, card};
 use dispatchd_domain::{Code, ContextId, MessageId, Page, Paging, Part, Request, Result, Task};
 use dispatchd_workspace::{Action, App};
@@ -33,11 +34,11 @@ impl Session {
     }
 
     pub fn app_get(&self, name: &str) -> Result<AppView> {
-        let (parts, member, app) = (self.parts(), &self.caller.member, self.workspace().app(name)?);
+        let (member, app) = (&self.caller.member, self.workspace().app(name)?);
         member.authorize_app(app)?;
-        let url = format!("{}/apps/{name}", parts.public_url.as_ref().unwrap_or(&parts.local_url));
-        let needs_credential = !parts.authenticator.allows_anonymous();
-        let card = card(self.workspace(), app, Some(member), &url, needs_credential).to_json();
+        let card = card(self.workspace(), app, Some(member));
+        let card =
+            self.admin.card_to_json(&card, &self.admin.vantage(None, true), Dialect::Legacy)?;
         Ok(AppView { card: Some(card), ..self.view(app) })
     }
 

@@ -6,6 +6,7 @@
 mod approvals;
 mod apps;
 mod audit;
+mod cards;
 mod channels;
 mod events;
 mod groups;
@@ -26,6 +27,7 @@ mod tree;
 
 use std::sync::Arc;
 
+use dispatchd_a2a::CardKey;
 use dispatchd_agents::Agents;
 use dispatchd_channels::Channels;
 use dispatchd_domain::{Result, Roles, Timestamp};
@@ -36,6 +38,7 @@ use dispatchd_vault::Vault;
 use crate::reload::Reloader;
 pub use crate::{
     apps::{AppView, Invocation},
+    cards::Vantage,
     channels::ChannelView,
     events::{Publication, RememberedEvent},
     groups::Group,
@@ -65,6 +68,10 @@ pub struct Parts {
     /// The address of the HTTP interface, as this machine reaches it.
     pub local_url: String,
     pub public_url: Option<String>,
+    /// The `host:port` at which this machine reaches A2A's gRPC, and the one at which others do.
+    pub local_grpc: Option<String>,
+    pub public_grpc: Option<String>,
+    pub card_key: Option<CardKey>,
     /// The machine's name, for a server. A command that does its own work is no node.
     pub host: Option<String>,
     pub roles: Roles,

@@ -10,7 +10,7 @@ use dispatchd_domain::{
 };
 use dispatchd_identity::{Member, Presented, subject};
 use dispatchd_vault::{Purpose, Released};
-use dispatchd_workspace::{Action, Model, Workspace};
+use dispatchd_workspace::{Action, Connection, Model, Workspace};
 
 use crate::Admin;
 
@@ -24,6 +24,7 @@ pub struct Wish<'a> {
 pub enum SecretUser<'a> {
     Action { asker: Asker<'a>, app: &'a str, action: &'a str },
     Model { asker: Asker<'a> },
+    Connection { asker: Asker<'a>, name: &'a str },
     Channel { name: &'a str, held: Option<&'a str> },
 }
 
@@ -53,9 +54,9 @@ impl Admin {
             origin: wish.origin.map(str::parse).transpose()?,
         };
         let trail = match wish.user {
-            SecretUser::Action { asker, .. } | SecretUser::Model { asker } => {
-                self.trail(asker).await?
-            }
+            SecretUser::Action { asker, .. }
+            | SecretUser::Model { asker }
+            | SecretUser::Connection { asker, .. } => self.trail(asker).await?,
             SecretUser::Channel { .. } => {
                 Trail::direct(&Principal::program("node", Proof::NodeToken))
             }
@@ -64,6 +65,7 @@ impl Admin {
         match wish.user {
             SecretUser::Action { app, action, .. } => resolver.for_action(app, action).await,
             SecretUser::Model { .. } => resolver.for_model().await,
+            SecretUser::Connection { name, .. } => resolver.for_connection(name).await,
             SecretUser::Channel { name, held } => resolver.for_channel(name, held).await,
         }
     }
@@ -71,8 +73,10 @@ impl Admin {
     async fn trail(&self, asker: Asker<'_>) -> Result<Trail> {
         let org = self.parts.store.org_get(asker.org).await?;
         let org = org.ok_or_else(|| absent("organization", asker.org))?.name;
+        let node = Principal::node().subject;
+        let subject = if asker.subject == node { node } else { subject(asker.subject)? };
         Ok(Trail {
-            principal: Principal { org, subject: subject(asker.subject)?, proof: Proof::NodeToken },
+            principal: Principal { org, subject, proof: Proof::NodeToken },
             agents: asker.agents.iter().map(|app| app.parse()).collect::<Result<_>>()?,
             task: asker.task.map(str::parse).transpose()?,
         })
@@ -108,7 +112,7 @@ impl Resolver<'_> {
         let member = Member::look_up(&parts.store, &self.workspace.people, principal).await?;
         let authorize = |action: &&Arc<Action>| {
             // Whoever has asked for anything has joined by doing so.
-            if member.joined_at.is_none() && !principal.is_owner() {
+            if member.joined_at.is_none() && !principal.is_owner() && action.public.is_none() {
                 return Err(
                     Code::Forbidden.because(format!("{} is not a member.", principal.subject))
                 );
@@ -138,6 +142,15 @@ impl Resolver<'_> {
             .vault
             .release(self.workspace, &self.trail, Purpose::Model, &self.need)
             .await
+    }
+
+    async fn for_connection(self, name: &str) -> Result<Released> {
+        let needs = self.workspace.connections.get(name).map(Connection::needs).unwrap_or_default();
+        if !needs.iter().any(|declared| covers(declared, &self.need)) {
+            return Err(self.refuse_as_unused().await);
+        }
+        let vault = &self.admin.parts.vault;
+        vault.release(self.workspace, &self.trail, Purpose::Connection(name), &self.need).await
     }
 
     async fn for_channel(self, name: &str, held: Option<&str>) -> Result<Released> {
@@ -178,6 +191,7 @@ impl SecretUser<'_> {
         match self {
             Self::Action { app, action, .. } => abridge(&format!("{app}/{action}"), 200),
             Self::Model { .. } => "a model".to_owned(),
+            Self::Connection { name, .. } => format!("the connection {}", abridge(name, 80)),
             Self::Channel { name, .. } => format!("the channel {}", abridge(name, 80)),
         }
     }

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use dispatchd_agents::retell_remote_step;
 use dispatchd_domain::{ConversationId, Performer, Result, Task, TaskId, Timestamp};
 use dispatchd_store::{Found, Store};
 use dispatchd_turn::{Deed, Moment, timelines};
@@ -40,10 +41,16 @@ impl<'a> TreeReader<'a> {
         }
 
         let mut branches = Vec::<Branch>::new();
-        let has_model = !matches!(task.request.performer, Performer::Action(_));
-        for Moment { start, mut end, deed } in self.timelines.remove(task.id()).unwrap_or_default()
+        let has_model = task.request.performer.has_model();
+        for Moment { start, mut end, mut deed } in
+            self.timelines.remove(task.id()).unwrap_or_default()
         {
             let mut start = start.unwrap_or(task.created_at);
+            if let (Performer::Remote(_), Deed::Call { call, result, .. }) =
+                (&task.request.performer, &mut deed)
+            {
+                retell_remote_step(call, result.as_mut());
+            }
             let child = match &deed {
                 Deed::Call { child: Some(child), .. } => self.child(child).await?,
                 Deed::Call { child: None, .. } => None,

@@ -3,27 +3,39 @@
 use std::sync::Arc;
 
 use dispatchd_a2a::{
-    History, Incoming, Operation, RpcError,
+    Addresses, Dialect, Operation, RpcError,
     envelope::{self, Body},
-    failure, success, task_to_wire,
-    wire::{JsonRpcId, SendMessageResponse},
+    rpc::{Incoming, failure, success},
+    wire::JsonRpcId,
 };
-use dispatchd_bus::{Delivery, Envelope, Signal};
-use dispatchd_domain::{Code, ConversationId, Event, Principal, Result, Task};
+use dispatchd_bus::{Delivery, Envelope, Responder, Signal};
+use dispatchd_domain::{Activity, Code, ConversationId, Event, Principal, Request, Result, TaskId};
 use dispatchd_identity::Member;
 use dispatchd_store::{Aftermath, Cause, Ending, Found, Wake};
 use dispatchd_telemetry::metrics;
 
-use crate::{Agents, conversation::Nudge, registry::Room};
+use crate::{Agents, Served, conversation::Nudge, registry::Room};
 
 impl Agents {
     pub(crate) fn announce(&self, aftermath: Aftermath) {
-        for Ending { task, app, outcome, usage, accepted_at, at } in aftermath.endings {
+        for Ending { task, app, outcome, usage, has_files, accepted_at, at } in aftermath.endings {
             metrics::turn_ended(&app, &outcome, at.since(accepted_at));
-            self.bus.publish(&task, &Event::Ended { outcome, usage, at });
+            self.bus.publish(&task, &Event::Ended { outcome, usage, at, has_files });
         }
         aftermath.paused.iter().for_each(|root| self.bus.publish(root, &Event::PausesChanged));
         aftermath.wakes.into_iter().for_each(|wake| self.wake(wake));
+    }
+
+    /// Tells those who follow this task, and those who follow its root.
+    pub(crate) fn report(&self, request: &Request, activity: Activity) {
+        let tell = |task, depth| {
+            let (app, agent, activity) = (request.app.clone(), request.agent(), activity.clone());
+            self.bus.publish(task, &Event::Activity { app, agent, depth, activity });
+        };
+        if request.root != request.task {
+            tell(&request.task, 0);
+        }
+        tell(&request.root, request.depth());
     }
 
     /// Tells the conversation's owner, or if it has none, any node that runs its app.
@@ -69,40 +81,35 @@ impl Agents {
     /// sender is told to send it again.
     pub(crate) async fn receive(self: Arc<Self>, delivery: Delivery, room: Option<Room>) {
         let (envelope, has_room) = (&delivery.envelope, room.is_some());
+        let responder = delivery.responder();
         let (id, outcome) = match Body::parse(&envelope.body) {
-            Body::Answer(call) => {
-                let woke = self.claim(call.conversation, room).await;
-                (None, woke.map(|()| Performed::Woke).map_err(RpcError::from))
-            }
-            Body::Stored(task) => {
-                let woke = async {
-                    let found = self.find(&envelope.caller, &envelope.app, &task).await?;
-                    self.claim(found.conversation, room).await
-                };
-                (None, woke.await.map(|()| Performed::Woke).map_err(RpcError::from))
-            }
-            Body::Request(Incoming { id, operation }) => {
+            Body::Answer(call) => (None, woken(self.claim(call.conversation, room).await)),
+            Body::Stored(task) => (None, woken(self.wake_task(envelope, &task, room).await)),
+            Body::Request(incoming) => {
+                let Incoming { id, asked } = *incoming;
                 let outcome = async {
-                    if delivery.wants_response() {
-                        self.sender(&envelope.caller).await?;
-                    }
-                    Ok(self.perform(envelope, operation?, room).await?)
+                    let asked = asked?;
+                    asked.app(Some(envelope.app.as_str()))?;
+                    Ok(self.perform(envelope, asked.operation, responder.is_some(), room).await?)
                 };
                 (Some(id), outcome.await)
             }
         };
         if let Err(RpcError { cause, .. }) = &outcome {
             tracing::warn!(app = %envelope.app, error = %cause, "an envelope was not acted on");
-            let is_put_off = cause.code == Code::QueueFull && !delivery.wants_response();
+            let is_put_off = cause.code == Code::QueueFull && responder.is_none();
             if cause.code == Code::StoreUnavailable || is_put_off {
                 return;
             }
         } else if !has_room {
             self.call_for_workers();
         }
-        let id = id.filter(|_| delivery.wants_response() && is_member(&envelope.caller));
-        let response = id.and_then(|id| response(&id, outcome));
-        delivery.settle(response.map(Into::into)).await;
+        let responder = responder.filter(|_| is_member(&envelope.caller));
+        // First, since a response may wait for longer than NATS waits for this.
+        delivery.settle().await;
+        if let (Some(id), Some(responder), Some(outcome)) = (id, responder, outcome.transpose()) {
+            respond(responder, &id, outcome).await;
+        }
     }
 
     /// Our own `GetTask` and `CancelTask` name work that SQL already holds, so all that is left for
@@ -111,32 +118,33 @@ impl Agents {
         self: &Arc<Self>,
         envelope: &Envelope,
         operation: Operation,
+        wants_response: bool,
         room: Option<Room>,
-    ) -> Result<Performed> {
+    ) -> Result<Option<Served>> {
         let Envelope { app, caller, .. } = envelope;
-        match operation {
-            Operation::Send { submission, .. } => {
-                let member = self.sender(caller).await?;
-                let request = self.request(caller, app, submission).await?;
-                let receipt = self.admit(&member, request, None, room).await?;
-                Ok(Performed::Sent(receipt.found.task))
-            }
-            Operation::Get { task, .. } => {
-                let Found { task, conversation } = self.find(caller, app, &task).await?;
-                self.claim(conversation, room).await.map(|()| Performed::Read(task))
-            }
-            Operation::Cancel(id) => {
-                let Found { task, conversation } = self.find(caller, app, &id).await?;
-                if task.outcome.is_none() && is_member(caller) {
-                    return self.cancel(caller, app, &id).await.map(Performed::Read);
+        match &operation {
+            Operation::Get { task, .. } | Operation::Cancel(task) if !wants_response => {
+                let Found { task, conversation } = self.find(caller, app, task).await?;
+                let is_cancel = matches!(operation, Operation::Cancel(_));
+                if !(is_cancel && task.outcome.is_none() && is_member(caller)) {
+                    return self.claim(conversation, room).await.map(|()| None);
                 }
-                self.claim(conversation, room).await.map(|()| Performed::Read(task))
             }
-            Operation::Stream { .. } | Operation::List(_) | Operation::Subscribe(_) => {
-                Err(Code::Unsupported
-                    .because("Only SendMessage, GetTask and CancelTask are served over NATS."))
-            }
+            Operation::Stream { .. } | Operation::Subscribe(_) => return Err(no_streams()),
+            _ => {}
         }
+        drop(room);
+        let app = self.revision().workspace.app(app.as_str())?.clone();
+        self.serve(Some(&self.sender(caller).await?), &app, operation).await.map(Some)
+    }
+
+    async fn wake_task(
+        self: &Arc<Self>,
+        envelope: &Envelope,
+        task: &TaskId,
+        room: Option<Room>,
+    ) -> Result<()> {
+        self.claim(self.find(&envelope.caller, &envelope.app, task).await?.conversation, room).await
     }
 
     /// A program outside dispatchd comes in as it would with a JWT.
@@ -160,20 +168,40 @@ impl Agents {
     }
 }
 
-enum Performed {
-    Sent(Task),
-    Read(Task),
-    Woke,
+fn woken(claimed: Result<()>) -> Result<Option<Served>, RpcError> {
+    claimed.map(|()| None).map_err(RpcError::from)
 }
 
-fn response(id: &JsonRpcId, outcome: Result<Performed, RpcError>) -> Option<Vec<u8>> {
-    let wire = |task| task_to_wire(&task, History::NONE);
-    match outcome {
-        Ok(Performed::Sent(task)) => Some(success(id, &SendMessageResponse::Task(wire(task)))),
-        Ok(Performed::Read(task)) => Some(success(id, &wire(task))),
-        Ok(Performed::Woke) => None,
-        Err(error) => Some(failure(id, &error)),
-    }
+fn no_streams() -> dispatchd_domain::Error {
+    Code::Unsupported
+        .because("There are no streams over NATS. Use SendMessage, and GetTask or a webhook.")
+}
+
+async fn respond(responder: Responder, id: &JsonRpcId, served: Result<Served, RpcError>) {
+    let response = async {
+        let result = match served? {
+            Served::Result(result) => result.await?,
+            Served::Card(card) => {
+                let nats = Some(responder.asked_on.clone());
+                card.to_json(&Addresses { nats, ..Addresses::default() }, Dialect::Current, None)?
+            }
+            Served::Stream(_) => return Err(no_streams().into()),
+        };
+        let (response, most) = (success(id, &result), responder.max_bytes());
+        if response.len() > most {
+            let task = result["task"]["id"]
+                .as_str()
+                .map(|id| format!(" the task {id}"))
+                .unwrap_or_else(|| " it".to_owned());
+            let cause = format!(
+                "The response is larger than the {most} bytes that NATS carries. Read{task} over HTTP."
+            );
+            return Err(Code::TooLarge.because(cause).into());
+        }
+        Ok(response)
+    };
+    let response = response.await.unwrap_or_else(|refusal| failure(id, &refusal));
+    responder.respond(response.into()).await;
 }
 
 /// `A2A_SECRET` speaks for members only. An envelope in any other name can wake that caller's

@@ -12,14 +12,18 @@ mod envelopes;
 mod janitor;
 mod outage;
 mod pauses;
+mod public;
 mod queue;
 mod registry;
+mod remote;
+mod serve;
 mod stopping;
 mod sweeper;
 mod tasks;
 mod think;
 mod tools;
 mod watch;
+mod webhooks;
 
 use std::{
     sync::{Arc, OnceLock, atomic::AtomicBool},
@@ -48,13 +52,22 @@ use tokio_util::{
     task::TaskTracker,
 };
 
-use crate::{app_agent::AppAgent, queue::Queue, registry::Registry, sweeper::Sweeper};
+use crate::{
+    app_agent::AppAgent,
+    public::Turnstiles,
+    queue::Queue,
+    registry::Registry,
+    remote::{Directory, Tokens},
+    sweeper::Sweeper,
+};
 pub use crate::{
     approvals::{ApprovalView, Choice},
     card::card,
     direct::Called,
     outage::outlasting,
     pauses::Extension,
+    remote::retell_remote_step,
+    serve::Served,
     tasks::Receipt,
     watch::Watch,
 };
@@ -66,6 +79,10 @@ pub struct Agents {
     bus: Bus,
     http: Http,
     models: Models,
+    /// Where a remote agent can tell this installation of news.
+    public_url: Option<String>,
+    tokens: Tokens,
+    turnstiles: Turnstiles,
     revision: ArcSwap<Revision>,
     registry: Registry,
     queue: Queue,
@@ -87,12 +104,14 @@ pub struct Agents {
     deadline: OnceLock<Instant>,
 }
 
-/// A workspace, with the databases that have been migrated to it and the destinations that are saved.
+/// A workspace, with the databases that have been migrated to it, the destinations that are saved
+/// and the cards of its remote agents.
 #[derive(Clone)]
 pub struct Revision {
     pub workspace: Arc<Workspace>,
     databases: Arc<Databases>,
     destinations: Arc<[Destination]>,
+    directory: Arc<Directory>,
 }
 
 /// Which stored work a node takes on.
@@ -116,6 +135,7 @@ impl Agents {
         http: Http,
         workspace: Workspace,
         reach: Reach,
+        public_url: Option<String>,
     ) -> Result<Arc<Self>> {
         let databases = Arc::new(Databases::open(&store, &workspace).await?);
         let (workspace, destinations) =
@@ -128,8 +148,16 @@ impl Agents {
             bus,
             models: Models::new(http.clone()),
             http,
+            public_url: public_url.filter(|_| reach != Reach::OwnTrees),
+            tokens: Tokens::default(),
+            turnstiles: Turnstiles::default(),
             registry: Registry::new(room),
-            revision: ArcSwap::from_pointee(Revision { workspace, databases, destinations }),
+            revision: ArcSwap::from_pointee(Revision {
+                workspace,
+                databases,
+                destinations,
+                directory: Arc::default(),
+            }),
             app_agents: DashMap::new(),
             home: System::current().arbiter().clone(),
             reach,
@@ -170,6 +198,7 @@ impl Agents {
             workspace: workspace.clone(),
             databases: databases.clone(),
             destinations: current.destinations.clone(),
+            directory: Arc::default(),
         });
         self.staff_apps();
         Ok(())

@@ -91,6 +91,9 @@ async fn survey(agents: Arc<Agents>, unattended_before: Unattended) -> Result<Op
         if let Err(error) = agents.expire_overdue(tree.as_ref(), BATCH).await {
             tracing::warn!(%error, "a pause that has expired was not ended");
         }
+        if let Err(error) = agents.store.alarms_ring(tree.as_ref(), BATCH).await {
+            tracing::warn!(%error, "a look at a remote agent is late");
+        }
     }
     Ok(Some(survey))
 }

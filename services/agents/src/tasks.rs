@@ -14,7 +14,7 @@ use dispatchd_telemetry::{
     spans,
 };
 
-use crate::{Agents, Interest, Reach, TaskFilter, TaskPage, Watch, registry::Room};
+use crate::{Agents, Interest, Reach, Watch, registry::Room};
 
 pub struct Receipt {
     /// For a duplicate, the first copy's task.
@@ -67,15 +67,6 @@ impl Agents {
         self.find(principal, app, id).await.map(|found| found.task)
     }
 
-    pub async fn tasks(
-        &self,
-        principal: &Principal,
-        app: &AppName,
-        filter: &TaskFilter,
-    ) -> Result<TaskPage> {
-        self.store.task_list(principal, app, filter).await
-    }
-
     /// Cancels one of the caller's own tasks.
     pub async fn cancel(&self, principal: &Principal, app: &AppName, id: &TaskId) -> Result<Task> {
         let audit = Audit::new(Trail::direct(principal), "task.cancel", id.as_str());
@@ -101,7 +92,13 @@ impl Agents {
         app: &AppName,
         sent: Submission,
     ) -> Result<Request> {
-        let Submission { message, mut context, parts, continues } = sent;
+        let Submission { message, mut context, parts, action, continues, hops, .. } = sent;
+        let most = self.revision().workspace.limits.app_hops;
+        if hops > most {
+            return Err(Code::LimitReached.because(format!(
+                "This request has been passed on {hops} times, and the limit here is {most} (limits.appHops)."
+            )));
+        }
         if let Some(id) = &continues {
             let named = self.task(principal, app, id).await?.request;
             if context.as_ref().is_some_and(|given| *given != named.context) {
@@ -120,6 +117,8 @@ impl Agents {
         let context = context.unwrap_or_else(ContextId::generate);
         Ok(Request {
             continues,
+            earlier_hops: hops,
+            performer: action.map_or(Performer::App, Performer::Action),
             ..Request::new(app.clone(), principal.clone(), message, context, parts)
         })
     }

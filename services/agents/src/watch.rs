@@ -64,11 +64,12 @@ impl Watch {
                         Advance::Nothing => {}
                     }
                 }
-                Some(Event::Ended { outcome, usage, at }) => {
+                Some(Event::Ended { outcome, usage, at, has_files }) => {
                     (self.task.outcome, self.task.usage, self.task.updated_at) =
                         (Some(outcome.clone()), usage, at);
+                    self.task.has_files = has_files;
                     self.task.pauses.clear();
-                    return Some(Event::Ended { outcome, usage, at });
+                    return Some(Event::Ended { outcome, usage, at, has_files });
                 }
                 Some(
                     event @ (Event::Activity { .. } | Event::Delayed(_) | Event::PausesChanged),
@@ -128,8 +129,8 @@ impl Watch {
         // In this order, pauses that a cancel has voided are not taken for work going on.
         let read = async { Ok((store.task_pauses(id).await?, store.task_ending(id).await?)) };
         match read.await {
-            Ok((_, Some(Ending { outcome, usage, at, .. }))) => {
-                Some(Event::Ended { outcome, usage, at })
+            Ok((_, Some(Ending { outcome, usage, at, has_files, .. }))) => {
+                Some(Event::Ended { outcome, usage, at, has_files })
             }
             Ok((pauses, None)) if pauses == self.task.pauses => None,
             Ok((pauses, None)) => {

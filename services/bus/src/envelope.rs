@@ -1,6 +1,8 @@
 use bytes::Bytes;
 use dispatchd_domain::{AppName, Principal, Trace};
 
+use crate::Responder;
+
 /// An A2A JSON-RPC message for an app.
 #[derive(Clone, Debug)]
 pub struct Envelope {
@@ -17,16 +19,16 @@ pub struct Delivery {
 }
 
 impl Delivery {
-    /// Whether the sender named a subject for the JSON-RPC response.
-    pub fn wants_response(&self) -> bool {
-        self.receipt.as_ref().is_some_and(crate::nats::Receipt::wants_response)
+    /// If the sender has named a subject for the JSON-RPC response.
+    pub fn responder(&self) -> Option<Responder> {
+        self.receipt.as_ref()?.responder()
     }
 
     /// Takes the envelope off the queue, once SQL holds all that it said. An envelope that is
     /// dropped without this is delivered again.
-    pub async fn settle(self, response: Option<Bytes>) {
+    pub async fn settle(self) {
         if let Some(receipt) = self.receipt {
-            receipt.settle(response).await;
+            receipt.settle().await;
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Carries envelopes, signals and live events: in process, or over NATS.
 //!
-//! Nothing here is the only copy of anything, so sending never waits and never fails. What is
+//! Nothing here is the only copy of anything, so sending between nodes never waits and never fails. What is
 //! lost is made up for from SQL.
 
 mod envelope;
@@ -10,13 +10,16 @@ mod nats;
 
 use std::sync::Arc;
 
-use dispatchd_domain::{AppName, ConversationId, Event, NodeId, Result, TaskId};
+use bytes::Bytes;
+use dispatchd_domain::{
+    AppName, Code, ConversationId, Event, NodeId, Principal, Result, TaskId, Trace,
+};
 use futures::stream::BoxStream;
 use serde::{Deserialize, Serialize};
 
 pub use envelope::{Delivery, Envelope};
 pub use listeners::{Interest, Listener};
-pub use nats::{NatsFiles, NatsSettings};
+pub use nats::{NatsFiles, NatsSettings, Responder};
 
 use crate::{listeners::Listeners, local::Local, nats::Nats};
 
@@ -41,7 +44,7 @@ pub struct Bus {
 
 enum Transport {
     Local(Local),
-    Nats(Nats),
+    Nats(Box<Nats>),
 }
 
 impl Bus {
@@ -52,7 +55,7 @@ impl Bus {
     pub async fn over_nats(settings: NatsSettings<'_>) -> Result<Self> {
         Ok(Self {
             listeners: Arc::default(),
-            transport: Transport::Nats(Nats::connect(settings).await?),
+            transport: Transport::Nats(Box::new(Nats::connect(settings).await?)),
         })
     }
 
@@ -84,6 +87,22 @@ impl Bus {
         match &self.transport {
             Transport::Local(local) => local.envelopes(app),
             Transport::Nats(nats) => nats.envelopes(app),
+        }
+    }
+
+    /// Asks an agent that has joined over NATS, and waits for as long as it takes. The error is
+    /// `Unreachable` only if the request has reached nobody.
+    pub async fn ask(
+        &self,
+        agent: &str,
+        caller: &Principal,
+        trace: Option<&Trace>,
+        body: Bytes,
+    ) -> Result<Bytes> {
+        match &self.transport {
+            Transport::Nats(nats) => nats.ask(agent, caller, trace, body).await,
+            Transport::Local(_) => Err(Code::Misconfigured
+                .because("it is reached over NATS, which takes a server that has NATS_URL")),
         }
     }
 

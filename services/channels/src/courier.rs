@@ -8,7 +8,7 @@ use std::{
 
 use dispatchd_agents::outlasting;
 use dispatchd_domain::{Address, Code, DEFAULT_ORG, Error, Letter, Timestamp};
-use dispatchd_store::{Fate, LaneClaim, Parcel, Settled};
+use dispatchd_store::{Fate, LaneClaim, Parcel, Settled, Way};
 use dispatchd_telemetry::spans;
 use tokio::task::{self, JoinSet};
 use tracing::{Instrument, Span};
@@ -22,11 +22,11 @@ use crate::{
 };
 
 const INTERVAL: Duration = Duration::from_millis(500);
-/// With no bot, all that can be due is what a removed channel has left.
+/// With no bot, all that can fall due unannounced is another try at a push or a remote cancel.
 const IDLE_INTERVAL: Duration = Duration::from_secs(5);
 /// Under load every commit wakes it, and one round does for many.
 const SHORTEST_ROUND: Duration = Duration::from_millis(20);
-/// For each direction, so that slow chats never keep messages from being taken in.
+/// For each way, so that slow chats never keep messages from being taken in, nor slow webhooks answers from going out.
 const LANES_AT_ONCE: usize = 256;
 /// While the vault is out of reach, which uses up no tries.
 const VAULT_WAIT: Duration = Duration::from_secs(2);
@@ -47,28 +47,28 @@ pub(crate) struct Job<'a> {
 }
 
 pub(crate) async fn run(channels: Arc<Channels>) {
-    let (mut workers, mut held) = (JoinSet::new(), HashMap::<task::Id, (bool, String)>::new());
+    let (mut workers, mut held) = (JoinSet::new(), HashMap::<task::Id, (Way, String)>::new());
     while !channels.stopping.is_cancelled() {
         let began = tokio::time::Instant::now();
         while let Some(ended) = workers.try_join_next_with_id() {
             held.remove(&id_of(ended));
         }
-        for inbound in [true, false].into_iter().filter(|_| channels.is_on_duty()) {
+        for way in [Way::FromChats, Way::ToChats, Way::ToPeers]
+            .into_iter()
+            .filter(|_| channels.is_on_duty())
+        {
             let ours = Vec::from_iter(
-                held.values().filter(|(way, _)| *way == inbound).map(|(_, lane)| lane.clone()),
+                held.values().filter(|(held, _)| *held == way).map(|(_, lane)| lane.clone()),
             );
             let due =
-                channels.store().lanes_due(inbound, LANES_AT_ONCE).await.unwrap_or_else(|error| {
+                channels.store().lanes_due(way, LANES_AT_ONCE).await.unwrap_or_else(|error| {
                     tracing::warn!(%error, "the outbox was not read");
                     Vec::new()
                 });
             for lane in
                 due.into_iter().filter(|lane| !ours.contains(lane)).take(LANES_AT_ONCE - ours.len())
             {
-                held.insert(
-                    workers.spawn(drain(channels.clone(), lane.clone())).id(),
-                    (inbound, lane),
-                );
+                held.insert(workers.spawn(drain(channels.clone(), lane.clone())).id(), (way, lane));
             }
         }
         let interval = if channels.roster.is_empty() { IDLE_INTERVAL } else { INTERVAL };
@@ -168,12 +168,28 @@ impl Job<'_> {
         if self.parcel.tries > self.most_tries() {
             return Err(Kind::Permanent.because("the server stopped each time that it tried"));
         }
-        let Some(address) = self.parcel.address.clone() else { return self.summon().await };
+        let Some(address) = self.parcel.address.clone() else {
+            return self.open_unaddressed().await;
+        };
         let bot = self.bot(&address).await?;
         match self.parcel.letter {
             Letter::Incoming(_) => self.take_in(&bot).await,
             _ => self.deliver(&bot, &address).await,
         }
+    }
+
+    async fn open_unaddressed(&mut self) -> Result<Fate> {
+        let agents = self.channels.agents();
+        let sent = match (&self.parcel.letter, &self.parcel.task) {
+            (Letter::Push { org, webhook, is_last }, Some(task)) => {
+                agents.push(org, task, webhook, *is_last).await
+            }
+            (Letter::Recall(recall), _) => agents.recall(recall).await,
+            _ => return self.summon().await,
+        };
+        // Both are safe to repeat.
+        self.parcel.unsure = false;
+        Ok(sent.map(|()| Fate::Done(Vec::new()))?)
     }
 
     async fn bot(&self, Address { channel, .. }: &Address) -> Result<Arc<Bot>> {

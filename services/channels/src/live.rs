@@ -73,6 +73,7 @@ impl View {
                     Activity::Delegated { to, .. } => format!("{agent} asks {to}"),
                     Activity::Called { tool, .. } => format!("{agent} calls {tool}"),
                     Activity::CallFailed { tool, .. } => format!("{agent} could not use {tool}"),
+                    Activity::Held { .. } => format!("{agent} waits for someone there"),
                 };
                 self.steps
                     .extend((self.steps.len() < MAX_STEPS).then(|| abridge(&step, STEP_BYTES)));

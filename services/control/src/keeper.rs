@@ -78,6 +78,9 @@ impl Keeper for RemoteVault {
                 ..request
             },
             Purpose::Model => v1::ResolveSecretsRequest { model: true, ..request },
+            Purpose::Connection(name) => {
+                v1::ResolveSecretsRequest { connection: name.to_owned(), ..request }
+            }
         })
         .await
     }

@@ -49,6 +49,10 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Control {
     pub admin: Arc<Admin>,
+    /// A node without the `control` role serves only `beside`, and its health.
+    pub serves_admin: bool,
+    /// Other services on the same port.
+    pub beside: Routes,
     pub tls: Option<ServerTls>,
     /// Whether to take only the data folder's token. Beside a port with TLS, a plain one on
     /// loopback serves the command line, and must not be a way round client certificates.
@@ -85,6 +89,9 @@ impl Control {
     }
 
     fn routes(&self) -> Result<Routes> {
+        if !self.serves_admin {
+            return Ok(self.beside.clone());
+        }
         let api = Api {
             admin: self.admin.clone(),
             local_only: self.local_only,
@@ -98,7 +105,10 @@ impl Control {
                 // So that a client can print an error's details.
                 .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
         };
-        Ok(Routes::new(AgentServiceServer::new(api.clone()).max_decoding_message_size(big))
+        Ok(self
+            .beside
+            .clone()
+            .add_service(AgentServiceServer::new(api.clone()).max_decoding_message_size(big))
             .add_service(EventServiceServer::new(api.clone()).max_decoding_message_size(big))
             .add_service(ApprovalServiceServer::new(api.clone()).max_decoding_message_size(small))
             .add_service(AuditServiceServer::new(api.clone()).max_decoding_message_size(small))

@@ -1,27 +1,14 @@
 //! Our errors as gRPC's, and back.
 
-use std::{collections::HashMap, time::Duration};
-
 use dispatchd_domain::{Code, Error, cause_chain};
+use dispatchd_net::grpc::status;
 use tonic::Status;
-use tonic_types::{ErrorDetails, StatusExt};
+use tonic_types::StatusExt;
 
 const DOMAIN: &str = "dispatchd";
-const RETRY_AFTER: Duration = Duration::from_secs(2);
-/// A status travels in headers, twice over and escaped, and many clients take only 8 KiB of those.
-const MAX_MESSAGE_BYTES: usize = 1200;
 
-/// With an `ErrorInfo` whose reason is our code, and a `RetryInfo` if trying again may help.
-pub(crate) fn status_of(Error { code, mut message }: Error) -> Status {
-    if message.len() > MAX_MESSAGE_BYTES {
-        message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
-        message.push('…');
-    }
-    let mut details = ErrorDetails::with_error_info(code.as_str(), DOMAIN, HashMap::new());
-    if code.is_transient() {
-        details.set_retry_info(Some(RETRY_AFTER));
-    }
-    Status::with_error_details(grpc_code(code), message, details)
+pub(crate) fn status_of(error: Error) -> Status {
+    status(grpc_code(error.code), &error, [(DOMAIN, error.code.as_str())])
 }
 
 fn grpc_code(code: Code) -> tonic::Code {
@@ -44,9 +31,11 @@ fn grpc_code(code: Code) -> tonic::Code {
         Code::ModelUnavailable | Code::StoreUnavailable | Code::Unreachable | Code::Paused => {
             Grpc::Unavailable
         }
-        Code::ActionFailed | Code::OutcomeUnknown | Code::ModelDenied | Code::ModelRejected => {
-            Grpc::Unknown
-        }
+        Code::ActionFailed
+        | Code::OutcomeUnknown
+        | Code::RemoteFailed
+        | Code::ModelDenied
+        | Code::ModelRejected => Grpc::Unknown,
         Code::Internal => Grpc::Internal,
     }
 }

@@ -20,6 +20,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tonic::service::Routes;
 
 use crate::{
     data_folder::{Addresses, Holder},
@@ -53,7 +54,10 @@ pub(crate) struct Blueprint {
     /// `None` for a command that does its own work.
     pub(crate) roles: Option<Roles>,
     pub(crate) http: TcpListener,
-    pub(crate) control: ControlPlane,
+    /// For the admin API and for A2A, as far as its roles have them.
+    pub(crate) grpc: Option<GrpcPort>,
+    /// The control node's, if this is not one.
+    pub(crate) vault: Option<RemoteVault>,
     pub(crate) credentials: Credentials,
     /// Whether to pause the installation's work.
     pub(crate) pauses: bool,
@@ -61,9 +65,9 @@ pub(crate) struct Blueprint {
     pub(crate) patience: Duration,
 }
 
-pub(crate) enum ControlPlane {
-    Here(TcpListener, Option<ServerTls>),
-    Elsewhere(Box<RemoteVault>),
+pub(crate) struct GrpcPort {
+    pub(crate) listener: TcpListener,
+    pub(crate) tls: Option<ServerTls>,
 }
 
 impl Node {
@@ -79,15 +83,13 @@ impl Node {
         let (is_server, roles) = (roles.is_some(), roles.unwrap_or_default());
         let (url, public_url) = (local_url("http", &blueprint.http)?, settings.public_url()?);
 
+        let (public_grpc, card_key) = (settings.public_grpc()?, settings.card_key()?);
         let master_keys = settings.master_keys(is_embedded)?;
         let store = Arc::new(Store::open(location).await?);
-        let (vault, control) = match blueprint.control {
-            ControlPlane::Here(listener, tls) => {
-                (Vault::open(store.clone(), master_keys).await?, Some((listener, tls)))
-            }
-            ControlPlane::Elsewhere(keeper) => (Vault::kept_by(store.clone(), keeper)?, None),
-        };
-        let vault = Arc::new(vault);
+        let vault = Arc::new(match blueprint.vault {
+            None => Vault::open(store.clone(), master_keys).await?,
+            Some(keeper) => Vault::kept_by(store.clone(), Box::new(keeper))?,
+        });
         // Before any stored work is resumed. A command may do without the vault until it needs it.
         if is_server && roles.control {
             vault.require_key(workspace.stored_secrets().next().is_some()).await?;
@@ -96,11 +98,19 @@ impl Node {
             let by = Trail::direct(&Principal::owner(Proof::Local));
             store.queue_pause(Audit::new(by, "work.pause", "")).await?;
         }
-        let authenticator = Arc::new(Authenticator::new(store.clone(), &blueprint.credentials)?);
         let http = Http::new()?;
-        let agents =
-            Agents::start(store.clone(), vault.clone(), bus, http.clone(), workspace, reach)
-                .await?;
+        let authenticator =
+            Arc::new(Authenticator::new(store.clone(), http.clone(), &blueprint.credentials)?);
+        let agents = Agents::start(
+            store.clone(),
+            vault.clone(),
+            bus,
+            http.clone(),
+            workspace,
+            reach,
+            public_url.clone(),
+        )
+        .await?;
         let parts = dispatchd_channels::Parts {
             agents: agents.clone(),
             store: store.clone(),
@@ -110,6 +120,8 @@ impl Node {
         };
         let channels = Channels::start(parts, reach).await?;
 
+        let grpc_url = blueprint.grpc.as_ref().map(GrpcPort::url).transpose()?;
+        let plain_grpc = grpc_url.as_deref().and_then(|url| url.strip_prefix("http://"));
         let parts = Parts {
             agents: agents.clone(),
             channels: channels.clone(),
@@ -118,6 +130,9 @@ impl Node {
             authenticator: authenticator.clone(),
             local_url: url.clone(),
             public_url: public_url.clone(),
+            local_grpc: plain_grpc.filter(|_| roles.gateway).map(str::to_owned),
+            public_grpc,
+            card_key,
             host: is_server
                 .then(|| rustix::system::uname().nodename().to_string_lossy().into_owned()),
             roles,
@@ -127,22 +142,37 @@ impl Node {
             Admin::start(parts, Files { read: Arc::new(move || reader.read_workspace()), stamps })
                 .await;
 
-        let (grpc, has_tls) = (Grpc::default(), matches!(control, Some((_, Some(_)))));
-        let grpc_url =
-            control.map(|(listener, tls)| grpc.serve(&admin, listener, tls, false)).transpose()?;
-        let local_grpc = match has_tls && is_embedded {
-            true => grpc.serve(&admin, bind_any()?, None, true)?,
-            false => grpc_url.clone().unwrap_or_default(),
-        };
-
-        let gateway = Gateway {
+        let gateway = Arc::new(Gateway {
             admin: admin.clone(),
             agents: agents.clone(),
             channels: channels.clone(),
             authenticator,
             public_url,
             serves_callers: roles.gateway,
+        });
+        let (grpc, mut local_grpc) = (Grpc::default(), grpc_url.clone().unwrap_or_default());
+        let control = |tls, local_only: bool| Control {
+            admin: admin.clone(),
+            serves_admin: roles.control,
+            beside: if roles.gateway && !local_only {
+                gateway.grpc_routes()
+            } else {
+                Routes::default()
+            },
+            tls,
+            local_only,
+            stopping: grpc.stopping.clone(),
         };
+        if let Some(GrpcPort { listener, tls }) = blueprint.grpc {
+            if tls.is_some() && is_embedded {
+                let plain = bind_any()?;
+                local_grpc = local_url("http", &plain)?;
+                grpc.serve(control(None, true), plain)?;
+            }
+            grpc.serve(control(tls, false), listener)?;
+        }
+        let grpc_url = grpc_url.filter(|_| roles.control);
+
         let server =
             blueprint.http.into_std().and_then(|listener| gateway.serve(listener, patience));
         let server = server.map_err(cannot_serve)?;
@@ -205,24 +235,20 @@ struct Grpc {
 }
 
 impl Grpc {
-    /// Gives the URL.
-    fn serve(
-        &self,
-        admin: &Arc<Admin>,
-        listener: TcpListener,
-        tls: Option<ServerTls>,
-        local_only: bool,
-    ) -> Result<String> {
-        let url = local_url(if tls.is_some() { "https" } else { "http" }, &listener)?;
-        let control =
-            Control { admin: admin.clone(), tls, local_only, stopping: self.stopping.clone() };
+    fn serve(&self, control: Control, listener: TcpListener) -> Result<()> {
         let server = control.serve(listener)?;
         self.servers.spawn(async {
             if let Err(error) = server.await {
                 tracing::error!(%error, "the gRPC server has stopped");
             }
         });
-        Ok(url)
+        Ok(())
+    }
+}
+
+impl GrpcPort {
+    fn url(&self) -> Result<String> {
+        local_url(if self.tls.is_some() { "https" } else { "http" }, &self.listener)
     }
 }
 

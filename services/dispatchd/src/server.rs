@@ -13,7 +13,7 @@ use crate::{
     data_folder::Addresses,
     listen::bind_any,
     login::Remote,
-    node::{self, Blueprint, ControlPlane, Node},
+    node::{self, Blueprint, GrpcPort, Node},
     output,
     settings::{Settings, base_url},
 };
@@ -134,7 +134,8 @@ impl Server {
                 bus: Bus::in_process(),
                 roles: None,
                 http: bind_any()?,
-                control: ControlPlane::Here(bind_any()?, None),
+                grpc: Some(GrpcPort { listener: bind_any()?, tls: None }),
+                vault: None,
                 pauses: false,
                 patience: PATIENCE,
                 credentials: Credentials {

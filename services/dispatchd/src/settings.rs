@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use dispatchd_a2a::CardKey;
 use dispatchd_bus::{NatsFiles, NatsSettings};
 use dispatchd_domain::{Code, Result, counted};
 use dispatchd_identity::Credentials;
@@ -172,6 +173,26 @@ impl Settings {
         self.variable("DISPATCHD_PUBLIC_URL")
             .map(|url| base_url("DISPATCHD_PUBLIC_URL", url))
             .transpose()
+    }
+
+    /// As `host:port`, which is how gRPC's clients take an address.
+    pub(crate) fn public_grpc(&self) -> Result<Option<String>> {
+        const NAME: &str = "DISPATCHD_PUBLIC_GRPC";
+        let is_address = |text: &str| {
+            let has_port =
+                text.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+            has_port && Url::parse(&format!("http://{text}")).is_ok_and(|url| url.path() == "/")
+        };
+        match self.variable(NAME) {
+            Some(text) if !is_address(text) => Err(Code::Misconfigured
+                .because(format!("{NAME} must be a host and a port, as grpc.example.com:443 is."))),
+            address => Ok(address.map(str::to_owned)),
+        }
+    }
+
+    pub(crate) fn card_key(&self) -> Result<Option<CardKey>> {
+        const NAME: &str = "DISPATCHD_CARD_KEY";
+        self.variable(NAME).map(|pem| CardKey::from_pem(NAME, pem)).transpose()
     }
 
     pub(crate) fn credentials(&self) -> Credentials {

@@ -1,4 +1,4 @@
-//! Places in Slack and Telegram, and what waits to go to them or has come from them.
+//! Places in Slack and Telegram, and what waits to go out or has come in.
 
 use std::{collections::BTreeSet, fmt, str::FromStr};
 
@@ -62,6 +62,14 @@ pub enum Letter {
     },
     /// Becomes a card for each of an approval's approvers.
     Summons(PauseId),
+    /// The status of the parcel's task, as it is when this is opened, for one of its webhooks.
+    Push {
+        org: String,
+        webhook: String,
+        is_last: bool,
+    },
+    /// Cancels a task that a remote agent has for us. Only `agents` reads it.
+    Recall(Value),
 }
 
 impl Address {
@@ -127,6 +135,8 @@ impl Letter {
             Self::Card(_) => "card",
             Self::Closed { .. } => "card-update",
             Self::Summons(_) => "summons",
+            Self::Push { .. } => "push",
+            Self::Recall(_) => "remote-cancel",
         }
     }
 }

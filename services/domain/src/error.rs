@@ -54,6 +54,7 @@ codes! {
     ActionFailed = "ACTION_FAILED",
     ActionTimedOut = "ACTION_TIMED_OUT",
     OutcomeUnknown = "OUTCOME_UNKNOWN",
+    RemoteFailed = "REMOTE_FAILED",
     Canceled = "CANCELED",
     ModelUnavailable = "MODEL_UNAVAILABLE",
     ModelDenied = "MODEL_DENIED",
@@ -98,6 +99,7 @@ impl Code {
             | Self::ActionFailed
             | Self::ActionTimedOut
             | Self::OutcomeUnknown
+            | Self::RemoteFailed
             | Self::Canceled
             | Self::ModelDenied
             | Self::ModelRejected

@@ -29,15 +29,29 @@ pub enum Event {
         outcome: Outcome,
         usage: Usage,
         at: Timestamp,
+        has_files: bool,
     },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Activity {
-    Delegated { to: String, message: String },
-    Called { tool: String, input: String },
-    CallFailed { tool: String, cause: String },
+    Delegated {
+        to: String,
+        message: String,
+    },
+    Called {
+        tool: String,
+        input: String,
+    },
+    CallFailed {
+        tool: String,
+        cause: String,
+    },
+    /// A remote agent waits for a person of its own.
+    Held {
+        cause: String,
+    },
 }
 
 impl Activity {
@@ -47,6 +61,7 @@ impl Activity {
             Self::Delegated { to, message } => format!("{agent} asks {to}: {message}"),
             Self::Called { tool, input } => format!("{agent} calls {tool} {input}"),
             Self::CallFailed { tool, cause } => format!("{agent} could not use {tool}: {cause}"),
+            Self::Held { cause } => format!("{agent} waits for someone there: {cause}"),
         }
     }
 }

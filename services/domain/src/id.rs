@@ -174,6 +174,12 @@ impl ContextId {
         Self(format!("{parent}.{lane}").into())
     }
 
+    /// The context in which the same lane talks to a remote agent.
+    #[must_use]
+    pub fn through(&self, connection: &str) -> Self {
+        Self(format!("{self}@{connection}").into())
+    }
+
     /// The context of the sub-agent that `call` starts.
     pub fn spawned(call: &CallId) -> Self {
         Self(call.to_string().into())

@@ -31,6 +31,8 @@ pub enum Notice {
         pause: PauseId,
         resolution: Resolution,
     },
+    /// A remote agent has news, so a call that waits for it should look now.
+    Prodded,
 }
 
 /// One fact in a conversation's journal. The journal, folded in order, is the whole state.

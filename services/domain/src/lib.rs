@@ -22,6 +22,7 @@ mod roles;
 mod secret;
 mod task;
 mod text;
+mod webhook;
 
 pub use agenda::{Agenda, Arrival, Assignment, Exchange, Job, SubAgent};
 pub use audit::{Audit, Trail};
@@ -48,3 +49,4 @@ pub use roles::Roles;
 pub use secret::{Origin, SecretName, SecretNeed, SecretValue};
 pub use task::{Outcome, Task, TaskState, Timestamp};
 pub use text::{abridge, cause_chain, counted};
+pub use webhook::Webhook;

@@ -2,7 +2,9 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Code, Result};
+use crate::{Code, Result, abridge};
+
+const MAX_NAME_BYTES: usize = 200;
 
 /// The image types that every provider takes.
 pub const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/webp", "image/gif"];
@@ -32,8 +34,17 @@ pub struct File {
 }
 
 impl File {
-    pub fn new(name: String, bytes: &[u8]) -> Self {
+    /// The name is made one that is safe to save a file under.
+    pub fn new(name: &str, bytes: &[u8]) -> Self {
+        let name = abridge(name, MAX_NAME_BYTES)
+            .replace(|c: char| "/\\".contains(c) || c.is_control(), "_");
+        let name = if name.trim_matches(['.', ' ']).is_empty() { "file".to_owned() } else { name };
         Self { name, base64: STANDARD.encode(bytes) }
+    }
+
+    /// Its length, to within two bytes.
+    pub fn size(&self) -> usize {
+        base64::decoded_len_estimate(self.base64.len())
     }
 
     pub fn bytes(&self) -> Result<Vec<u8>> {

@@ -74,6 +74,10 @@ pub struct Verdict {
     pub note: String,
 }
 
+impl Question {
+    pub const MAX_OPTIONS: usize = 25;
+}
+
 impl Pause {
     pub fn new(request: &Request, need: Need, expires_at: Option<Timestamp>) -> Self {
         Self {

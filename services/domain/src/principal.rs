@@ -36,6 +36,8 @@ pub enum Proof {
     AccessToken,
     /// A JWT or an envelope signed with `A2A_SECRET`.
     SharedSecret,
+    /// A JWT from the issuer in `auth.oidc`.
+    Oidc,
     Anonymous,
     /// A node says that it is working for them.
     NodeToken,
@@ -51,6 +53,7 @@ impl Proof {
             Self::Token => "token",
             Self::AccessToken => "access_token",
             Self::SharedSecret => "shared_secret",
+            Self::Oidc => "oidc",
             Self::Anonymous => "anonymous",
             Self::NodeToken => "node_token",
             Self::Channel => "channel",
@@ -61,6 +64,16 @@ impl Proof {
 impl Principal {
     pub fn owner(proof: Proof) -> Self {
         Self::program("owner", proof)
+    }
+
+    /// The server itself, in what it does for nobody in particular.
+    pub fn node() -> Self {
+        Self::program("node", Proof::Local)
+    }
+
+    /// Whoever calls a `publicAgent` action with no credential.
+    pub fn public() -> Self {
+        Self::program("public", Proof::Anonymous)
     }
 
     /// A caller with no email.

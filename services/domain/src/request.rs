@@ -25,6 +25,9 @@ pub struct Request {
     /// How many spawns lie between the root and this, in any app.
     #[serde(default, skip_serializing_if = "is_default")]
     pub spawns: u32,
+    /// How often its root had been passed on before it came to this installation, as its sender says.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub earlier_hops: u32,
     /// The task that its sender addressed it to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub continues: Option<TaskId>,
@@ -62,6 +65,8 @@ pub enum Performer {
     SubAgent(Vec<Option<String>>),
     /// This action, with the request's data as its input, and no model.
     Action(String),
+    /// The agent behind this connection, for which the app only speaks and waits.
+    Remote(String),
 }
 
 impl Request {
@@ -86,6 +91,7 @@ impl Request {
             parent: None,
             performer: Performer::App,
             spawns: 0,
+            earlier_hops: 0,
             continues: None,
             chat: None,
             trace: None,
@@ -118,16 +124,18 @@ impl Request {
             parent: Some(Parent { task: self.task.clone(), call }),
             performer: Performer::App,
             spawns: self.spawns,
+            earlier_hops: self.earlier_hops,
             continues: None,
             chat: self.chat.clone(),
             trace: None,
         }
     }
 
-    /// Who answers, for people: `billing`, `billing/refunder` or `billing/sub-agent`.
+    /// Who answers, for people: `billing`, `billing/refunder`, `billing/sub-agent` or a connection's name.
     pub fn agent(&self) -> String {
         match &self.performer {
             Performer::App | Performer::Action(_) => self.app.to_string(),
+            Performer::Remote(connection) => connection.clone(),
             Performer::SubAgent(_) => {
                 format!("{}/{}", self.app, self.performer.profile().unwrap_or("sub-agent"))
             }
@@ -139,8 +147,13 @@ impl Request {
         self.callers.len() + self.spawns as usize
     }
 
+    /// How often it has been passed from one agent to another, here and elsewhere.
+    pub fn hops(&self) -> u32 {
+        self.earlier_hops.saturating_add(self.callers.len().try_into().unwrap_or(u32::MAX))
+    }
+
     pub fn trail(&self) -> Trail {
-        let own = Some(&self.app).filter(|_| !matches!(self.performer, Performer::Action(_)));
+        let own = Some(&self.app).filter(|_| self.performer.has_model());
         Trail {
             principal: self.principal.clone(),
             agents: self.callers.iter().chain(own).cloned().collect(),
@@ -154,6 +167,10 @@ impl Request {
 }
 
 impl Performer {
+    pub fn has_model(&self) -> bool {
+        matches!(self, Self::App | Self::SubAgent(_))
+    }
+
     /// A sub-agent of this one.
     #[must_use]
     pub fn spawn(&self, profile: Option<String>) -> Self {
@@ -173,7 +190,7 @@ impl Performer {
     fn lineage(&self) -> &[Option<String>] {
         match self {
             Self::SubAgent(lineage) => lineage,
-            Self::App | Self::Action(_) => &[],
+            Self::App | Self::Action(_) | Self::Remote(_) => &[],
         }
     }
 }

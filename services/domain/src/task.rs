@@ -17,6 +17,8 @@ pub struct Task {
     pub pauses: Vec<Arc<Pause>>,
     /// What the task and those it delegated to have spent. Counted when it ends.
     pub usage: Usage,
+    /// Whether it has files to give with its answer. They are read apart, since they may be big.
+    pub has_files: bool,
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
 }

@@ -3,54 +3,55 @@
 use actix_web::{
     HttpRequest, HttpResponse,
     http::{Method, header::LOCATION},
-    web::{Data, Payload},
+    web::{Bytes, Data, Payload},
 };
 use dispatchd_agents::Called;
 use dispatchd_domain::{Audit, Code, Result, Trail, abridge};
+use dispatchd_identity::no_credential;
+use dispatchd_workspace::{Action, fields_from_text};
 use serde_json::{Value, json};
 
-use crate::{Gateway, approvals, caller::body, error::Refusal};
+use crate::{
+    Gateway, approvals,
+    caller::{app_of, body},
+    error::Refusal,
+};
 
 pub(crate) async fn call(
     gateway: Data<Gateway>,
     request: HttpRequest,
     payload: Payload,
 ) -> Result<HttpResponse, Refusal> {
-    let caller = gateway.caller(&request).await?;
-    let name = request.match_info().query("action");
+    let (revision, name) = (gateway.agents.revision(), request.match_info().query("action"));
+    let Some(member) = gateway.visitor(&revision, &request).await? else {
+        let public =
+            app_of(&revision, &request).ok().and_then(|app| Some((app, app.actions.get(name)?)));
+        let (app, action) =
+            public.filter(|(_, action)| action.public.is_some()).ok_or_else(no_credential)?;
+        let input = input(action, &request, body(None, &revision, &request, payload)).await?;
+        return Ok(HttpResponse::Ok().json(gateway.agents.call_publicly(app, action, input).await?));
+    };
+    let app = app_of(&revision, &request)?;
     // Before all else, so that an outsider does not learn which actions there are.
-    if let Err(refusal) = caller.member.authorize_app(&caller.app) {
-        let (trail, target) =
-            (Trail::direct(&caller.member.principal), format!("{}/{name}", caller.app.name));
-        return Err(gateway
-            .agents
-            .refuse(Audit::new(trail, "action.call", &target), refusal)
-            .await
-            .into());
+    if let Err(refusal) = member.authorize_app(app) {
+        let attempt = Audit::new(
+            Trail::direct(&member.principal),
+            "action.call",
+            &format!("{}/{name}", app.name),
+        );
+        return Err(gateway.agents.refuse(attempt, refusal).await.into());
     }
     let missing = || {
         Code::NotFound.because(format!(
             "The app {} has no action named {:?}.",
-            caller.app.name,
+            app.name,
             abridge(name, 80)
         ))
     };
-    let action = caller.app.actions.get(name).ok_or_else(missing)?;
+    let action = app.actions.get(name).ok_or_else(missing)?;
 
-    let input = match *request.method() {
-        Method::POST => json_input(&body(&caller.revision, &request, payload).await?)?,
-        Method::GET if action.read_only => dispatchd_workspace::fields_from_text(
-            action.input.json(),
-            form_urlencoded::parse(request.query_string().as_bytes()),
-        )
-        .into(),
-        _ => {
-            return Err(Code::MethodNotAllowed
-                .because(format!("Call {name} with POST. Only a readOnly action also takes GET."))
-                .into());
-        }
-    };
-    match gateway.agents.call(&caller.member, &caller.app, action, input).await? {
+    let input = input(action, &request, body(Some(&member), &revision, &request, payload)).await?;
+    match gateway.agents.call(&member, app, action, input).await? {
         Called::Done(result) => Ok(HttpResponse::Ok().json(result)),
         Called::Pending(approval) => Ok(HttpResponse::Accepted()
             .insert_header((
@@ -58,6 +59,24 @@ pub(crate) async fn call(
                 format!("{}/approvals/{}", gateway.root_url(&request), approval.record.pause.id),
             ))
             .json(json!({ "approval": approvals::to_wire(*approval) }))),
+    }
+}
+
+async fn input(
+    action: &Action,
+    request: &HttpRequest,
+    body: impl Future<Output = Result<Bytes>>,
+) -> Result<Value> {
+    match *request.method() {
+        Method::POST => json_input(&body.await?),
+        Method::GET if action.read_only => {
+            let fields = form_urlencoded::parse(request.query_string().as_bytes());
+            Ok(fields_from_text(action.input.json(), fields).into())
+        }
+        _ => Err(Code::MethodNotAllowed.because(format!(
+            "Call {} with POST. Only a readOnly action also takes GET.",
+            action.name
+        ))),
     }
 }
 

@@ -27,7 +27,7 @@ pub(crate) async fn post(
 ) -> Result<HttpResponse, Refusal> {
     let revision = gateway.agents.revision();
     let caller = gateway.identify(&revision, &request).await?;
-    let sent = json_input(&body(&revision, &request, payload).await?)?;
+    let sent = json_input(&body(Some(&caller.member), &revision, &request, payload).await?)?;
     let (choice, note) = decision(&sent)?;
     let approval =
         gateway.agents.decide(&caller, request.match_info().query("id"), choice, note).await?;

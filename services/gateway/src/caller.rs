@@ -1,12 +1,13 @@
 //! What every route first learns from a request: who sent it, to which app, and with what body.
 
-use std::{net::IpAddr, sync::Arc};
+use std::{borrow::Cow, net::IpAddr, sync::Arc};
 
 use actix_web::{
     HttpRequest,
     http::header,
     web::{Bytes, Payload},
 };
+use dispatchd_a2a::wire::SVC_PARAM_VERSION;
 use dispatchd_agents::Revision;
 use dispatchd_domain::{Code, Result};
 use dispatchd_identity::{ACT_AS, Member, Presented};
@@ -16,6 +17,8 @@ use crate::Gateway;
 
 /// The header by which the owner acts in another organization than `default`.
 pub const ACT_IN: &str = "dispatchd-org";
+
+const MAX_STRANGERS_BYTES: usize = 64 << 10;
 
 pub(crate) struct Caller {
     pub(crate) member: Member,
@@ -35,6 +38,43 @@ impl Gateway {
         revision: &Revision,
         request: &HttpRequest,
     ) -> Result<dispatchd_identity::Caller> {
+        let people = &revision.workspace.people;
+        self.presenting(request, async |presented| {
+            self.authenticator.authenticate(people, presented).await
+        })
+        .await
+    }
+
+    /// As [`Self::admit`], for a request over HTTP.
+    pub(crate) async fn visitor(
+        &self,
+        revision: &Revision,
+        request: &HttpRequest,
+    ) -> Result<Option<Member>> {
+        self.presenting(request, async |presented| self.admit(revision, presented).await).await
+    }
+
+    /// The caller, or `None` for one who shows no credential where there is a public action to call.
+    pub(crate) async fn admit(
+        &self,
+        revision: &Revision,
+        presented: Presented<'_>,
+    ) -> Result<Option<Member>> {
+        let workspace = &revision.workspace;
+        if presented.authorization.is_none()
+            && !self.authenticator.allows_anonymous()
+            && workspace.apps.values().any(|app| app.has_public_actions())
+        {
+            return Ok(None);
+        }
+        Ok(Some(self.authenticator.authenticate(&workspace.people, presented).await?.member))
+    }
+
+    async fn presenting<T>(
+        &self,
+        request: &HttpRequest,
+        then: impl AsyncFnOnce(Presented<'_>) -> Result<T>,
+    ) -> Result<T> {
         let [authorization, act_as, org] = [header::AUTHORIZATION.as_str(), ACT_AS, ACT_IN]
             .map(|name| Some(String::from_utf8_lossy(request.headers().get(name)?.as_bytes())));
         if authorization.is_none()
@@ -50,7 +90,7 @@ impl Gateway {
             org: org.as_deref(),
             audiences: &Vec::from_iter(urls.into_iter().flat_map(|url| [format!("{url}/"), url])),
         };
-        self.authenticator.authenticate(&revision.workspace.people, presented).await
+        then(presented).await
     }
 
     /// The address of the app that the request is for.
@@ -78,29 +118,48 @@ pub(crate) fn header<'a>(request: &'a HttpRequest, name: &str) -> Option<&'a str
     request.headers().get(name)?.to_str().ok()
 }
 
-/// Any site can make a browser call loopback, directly or by rebinding its own name.
-fn may_be_from_a_web_page(request: &HttpRequest) -> bool {
+/// The version of A2A that it names, in a header or in its query.
+pub(crate) fn version(request: &HttpRequest) -> Option<Cow<'_, str>> {
+    let mut query = form_urlencoded::parse(request.query_string().as_bytes());
+    let in_query = || Some(query.find(|(name, _)| name == SVC_PARAM_VERSION)?.1);
+    header(request, SVC_PARAM_VERSION).map(Cow::from).or_else(in_query)
+}
+
+pub(crate) fn is_to_loopback(request: &HttpRequest) -> bool {
     let host = header(request, "host").unwrap_or_default();
     let name = host
         .rsplit_once(':')
         .filter(|(_, port)| !port.ends_with(']'))
         .map_or(host, |(name, _)| name);
-    let is_loopback = name == "localhost"
-        || name.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+    name == "localhost"
+        || name.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+}
+
+/// Any site can make a browser call loopback, directly or by rebinding its own name.
+fn may_be_from_a_web_page(request: &HttpRequest) -> bool {
+    let host = header(request, "host").unwrap_or_default();
     let is_foreign = header(request, "sec-fetch-site")
         .is_some_and(|site| !matches!(site, "none" | "same-origin"))
         || header(request, "origin")
             .is_some_and(|origin| origin.split_once("://").is_none_or(|(_, from)| from != host));
-    is_foreign || !is_loopback
+    is_foreign || !is_to_loopback(request)
+}
+
+/// How much the caller may send, and the name of that limit.
+pub(crate) fn body_limit(member: Option<&Member>, revision: &Revision) -> (usize, &'static str) {
+    match member {
+        Some(_) => (revision.workspace.limits.request_bytes, "limits.requestBytes"),
+        None => (MAX_STRANGERS_BYTES, "the limit without a credential"),
+    }
 }
 
 pub(crate) async fn body(
+    member: Option<&Member>,
     revision: &Revision,
     request: &HttpRequest,
     payload: Payload,
 ) -> Result<Bytes> {
-    let limit = (revision.workspace.limits.request_bytes, "limits.requestBytes");
-    let mut body = bounded(request, payload, limit).await?;
+    let mut body = bounded(request, payload, body_limit(member, revision)).await?;
     // Windows tools put a byte order mark before JSON.
     Ok(if body.starts_with("\u{feff}".as_bytes()) { body.split_off(3) } else { body })
 }

@@ -50,7 +50,7 @@ pub(crate) fn head(code: Code) -> HttpResponseBuilder {
     response
 }
 
-fn status(code: Code) -> StatusCode {
+pub(crate) fn status(code: Code) -> StatusCode {
     match code {
         Code::InvalidInput | Code::TaskNotCancelable | Code::Unsupported | Code::LimitReached => {
             StatusCode::BAD_REQUEST
@@ -68,9 +68,11 @@ fn status(code: Code) -> StatusCode {
         Code::VaultSealed | Code::Misconfigured | Code::Internal => {
             StatusCode::INTERNAL_SERVER_ERROR
         }
-        Code::ActionFailed | Code::OutcomeUnknown | Code::ModelDenied | Code::ModelRejected => {
-            StatusCode::BAD_GATEWAY
-        }
+        Code::ActionFailed
+        | Code::OutcomeUnknown
+        | Code::RemoteFailed
+        | Code::ModelDenied
+        | Code::ModelRejected => StatusCode::BAD_GATEWAY,
         Code::ModelUnavailable | Code::StoreUnavailable | Code::Unreachable | Code::Paused => {
             StatusCode::SERVICE_UNAVAILABLE
         }

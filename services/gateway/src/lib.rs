@@ -1,4 +1,4 @@
-//! The HTTP interface for programs. It translates, and holds no rules of its own.
+//! The interface for programs: HTTP, and A2A's gRPC. It translates, and holds no rules of its own.
 
 mod a2a;
 mod actions;
@@ -43,8 +43,8 @@ pub struct Gateway {
 
 impl Gateway {
     /// At a stop, the requests in hand are given `patience`.
-    pub fn serve(self, listener: TcpListener, patience: Duration) -> io::Result<Server> {
-        let gateway = Data::new(self);
+    pub fn serve(self: Arc<Self>, listener: TcpListener, patience: Duration) -> io::Result<Server> {
+        let gateway = Data::from(self);
         let app = move || {
             App::new()
                 .app_data(gateway.clone())

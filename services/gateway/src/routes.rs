@@ -6,7 +6,9 @@ use actix_web::{
 };
 use dispatchd_domain::{Code, abridge};
 
-use crate::{Gateway, a2a, actions, approvals, card, error::Refusal, openapi, probes, webhook};
+use crate::{
+    Gateway, a2a::http as a2a, actions, approvals, card, error::Refusal, openapi, probes, webhook,
+};
 
 /// A path, and what gives its resource its handlers.
 type Entry = (&'static str, fn(Resource) -> Resource);
@@ -21,13 +23,18 @@ const FOR_OPERATORS: &[Entry] = &[
 const AT_THE_ROOT: &[Entry] = &[
     ("/approvals/{id}", |path| path.get(approvals::get).post(approvals::post)),
     ("/channels/{name}/webhook", |path| path.post(webhook::post)),
+    ("/callbacks/{task}/{token}", |path| path.post(a2a::callback)),
+    ("/.well-known/jwks.json", |path| path.get(card::keys)),
 ];
 
-/// What each app serves under `/apps/<app>`, and Dispatch at the root too.
+/// Dispatch is at the root too, and agent-native's clients have a prefix of their own.
+const APP_PREFIXES: [&str; 4] = ["", "/apps/{app}", "/_agent-native", "/apps/{app}/_agent-native"];
+
 const FOR_EACH_APP: &[Entry] = &[
     ("/.well-known/agent-card.json", |path| path.get(card::get)),
     ("/openapi.json", |path| path.get(openapi::get)),
-    ("/a2a", |path| path.post(a2a::post).to(post_only)),
+    ("/a2a", |path| path.post(a2a::json_rpc).to(post_only)),
+    ("/a2a/{route:.+}", |path| path.to(a2a::rest)),
     ("/actions/{action}", |path| path.to(actions::call)),
 ];
 
@@ -35,10 +42,8 @@ fn entries() -> impl Iterator<Item = (String, fn(Resource) -> Resource)> {
     let under = |prefix: &'static str, table: &'static [Entry]| {
         table.iter().map(move |(path, serve)| (format!("{prefix}{path}"), *serve))
     };
-    under("", FOR_OPERATORS)
-        .chain(under("", AT_THE_ROOT))
-        .chain(under("", FOR_EACH_APP))
-        .chain(under("/apps/{app}", FOR_EACH_APP))
+    let for_apps = APP_PREFIXES.into_iter().flat_map(move |prefix| under(prefix, FOR_EACH_APP));
+    under("", FOR_OPERATORS).chain(under("", AT_THE_ROOT)).chain(for_apps)
 }
 
 /// The pattern of every path that is served.

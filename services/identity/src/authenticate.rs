@@ -3,13 +3,20 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use dispatchd_domain::{Code, Error, Principal, Proof, Result, Scope, Timestamp, abridge};
+use dispatchd_net::Http;
 use dispatchd_store::Store;
 use dispatchd_workspace::People;
+use jsonwebtoken::AlgorithmFamily;
 use rand::distr::{Alphanumeric, SampleString};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-use crate::{Member, jwt::JwtKey, subject};
+use crate::{
+    Member,
+    jwt::{JwtKey, refused},
+    oidc::Oidc,
+    subject,
+};
 
 /// Lets a scanner find a leaked token, and us know which tokens to look up.
 const TOKEN_PREFIX: &str = "dpd_";
@@ -53,6 +60,7 @@ pub struct Authenticator {
     fixed: Vec<([u8; 32], Principal)>,
     metrics_token: Option<[u8; 32]>,
     jwt_key: Option<JwtKey>,
+    oidc: Oidc,
     allow_anonymous: bool,
 }
 
@@ -66,7 +74,7 @@ pub fn token_hash(token: &str) -> String {
 }
 
 impl Authenticator {
-    pub fn new(store: Arc<Store>, credentials: &Credentials) -> Result<Self> {
+    pub fn new(store: Arc<Store>, http: Http, credentials: &Credentials) -> Result<Self> {
         // The node token comes first: if it is also given as another, it is the weaker that counts.
         let named = [
             (&credentials.node_token, Principal::program("node", Proof::NodeToken)),
@@ -84,6 +92,7 @@ impl Authenticator {
             fixed: named.chain(members).collect(),
             metrics_token: credentials.metrics_token.as_deref().map(digest),
             jwt_key: credentials.a2a_secret.as_deref().map(JwtKey::new).transpose()?,
+            oidc: Oidc::new(http),
             allow_anonymous: credentials.allow_anonymous,
         })
     }
@@ -107,7 +116,7 @@ impl Authenticator {
 
     /// Nothing is cached, so a revoked token or a disabled member is refused at once on every node.
     pub async fn authenticate(&self, people: &People, presented: Presented<'_>) -> Result<Caller> {
-        let (mut principal, scopes) = self.prove(presented).await?;
+        let (mut principal, scopes) = self.prove(people, presented).await?;
         if let Some(org) = presented.org.filter(|org| *org != principal.org) {
             if !principal.is_owner() || self.store.org_get(org).await?.is_none() {
                 let org = abridge(org, 80);
@@ -131,22 +140,38 @@ impl Authenticator {
         Ok(Caller { member, scopes })
     }
 
-    async fn prove(&self, presented: Presented<'_>) -> Result<(Principal, BTreeSet<Scope>)> {
+    async fn prove(
+        &self,
+        people: &People,
+        presented: Presented<'_>,
+    ) -> Result<(Principal, BTreeSet<Scope>)> {
         let plain = |principal| (principal, BTreeSet::new());
         let Some(token) = presented.authorization.map(bearer).transpose()? else {
             let anonymous = Principal::program("anonymous", Proof::Anonymous);
             return self.allow_anonymous.then(|| plain(anonymous)).ok_or_else(no_credential);
         };
-        match (self.fixed(token), &self.jwt_key) {
-            (Some(node), _) if node.proof == Proof::NodeToken => Err(Code::Forbidden
+        match self.fixed(token) {
+            Some(node) if node.proof == Proof::NodeToken => Err(Code::Forbidden
                 .because("The node token resolves secrets, and may do nothing else.")),
-            (Some(owner), _) if owner.is_owner() => Ok((owner.clone(), Scope::ALL.into())),
-            (Some(member), _) => Ok(plain(member.clone())),
-            (None, _) if token.starts_with(TOKEN_PREFIX) => self.stored(token).await,
-            (None, Some(key)) if token.matches('.').count() == 2 => {
-                key.verify(token, presented.audiences).map(plain)
+            Some(owner) if owner.is_owner() => Ok((owner.clone(), Scope::ALL.into())),
+            Some(member) => Ok(plain(member.clone())),
+            None if token.starts_with(TOKEN_PREFIX) => self.stored(token).await,
+            None if token.matches('.').count() == 2 => {
+                self.jwt(people, token, presented.audiences).await.map(plain)
             }
-            (None, _) => Err(unknown_token()),
+            None => Err(unknown_token()),
+        }
+    }
+
+    /// The algorithm only chooses whom to believe. Each of the two has keys of its own kind alone.
+    async fn jwt(&self, people: &People, token: &str, audiences: &[String]) -> Result<Principal> {
+        let header = jsonwebtoken::decode_header(token).map_err(refused)?;
+        match (&people.issuer, &self.jwt_key) {
+            (Some(issuer), _) if header.alg.family() != AlgorithmFamily::Hmac => {
+                self.oidc.verify((issuer, people), &header, token).await
+            }
+            (_, Some(key)) => key.verify(token, audiences),
+            (_, None) => Err(unknown_token()),
         }
     }
 

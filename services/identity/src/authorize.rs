@@ -1,9 +1,9 @@
-//! Who may use an app or an action.
+//! Who may use an app, an action or a remote agent.
 
 use std::fmt::Arguments;
 
 use dispatchd_domain::{Code, DEFAULT_ORG, Result, Role};
-use dispatchd_workspace::{Action, Allow, App};
+use dispatchd_workspace::{Action, Allow, App, Connection};
 
 use crate::Member;
 
@@ -24,6 +24,16 @@ impl Member {
     pub fn authorize_action(&self, app: &App, action: &Action) -> Result<()> {
         self.authorize_app(app)?;
         self.require(&action.allow, format_args!("the action {}/{}", app.name, action.name))
+    }
+
+    /// Its credentials are the workspace's, so it is for the workspace's own organization.
+    pub fn authorize_connection(&self, connection: &Connection) -> Result<()> {
+        let (name, org) = (&connection.name, &self.principal.org);
+        if org != DEFAULT_ORG {
+            return Err(Code::Forbidden
+                .because(format!("The organization {org} may not use the agent {name}.")));
+        }
+        self.require(&connection.allow, format_args!("the agent {name}"))
     }
 
     fn require(&self, allow: &Allow, what: Arguments<'_>) -> Result<()> {

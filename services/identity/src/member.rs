@@ -26,7 +26,7 @@ pub fn subject(text: &str) -> Result<String> {
     check_label("an email", &subject)?;
     let is_program =
         [SERVICE_PREFIX, GUEST_PREFIX, "token:"].iter().any(|kind| subject.starts_with(kind))
-            || matches!(subject.as_str(), "owner" | "anonymous");
+            || matches!(subject.as_str(), "owner" | "anonymous" | "public");
     if !is_program && !Principal::is_email(&subject) {
         let cause = format!("{text:?} is not an email address or {SERVICE_PREFIX}NAME.");
         return Err(Code::InvalidInput.because(cause));

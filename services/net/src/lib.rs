@@ -1,11 +1,19 @@
 //! The one HTTP client, so that limits and the rule on redirects hold for every request.
 
+mod egress;
+pub mod grpc;
 mod socket;
 
-use std::time::{Duration, SystemTime};
+use std::{
+    collections::BTreeSet,
+    fmt::Display,
+    sync::{Arc, OnceLock},
+    time::{Duration, SystemTime},
+};
 
 use bytes::Bytes;
-use dispatchd_domain::{Code, Error, Result, cause_chain};
+use dispatchd_domain::{Code, Error, Origin, Result, cause_chain};
+pub use egress::public_addresses;
 use futures::{Stream, StreamExt, TryStreamExt};
 use reqwest::{ClientBuilder, RequestBuilder, redirect};
 pub use reqwest::{
@@ -21,7 +29,27 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 const MAX_REDIRECTS: usize = 5;
 
 #[derive(Clone, Debug)]
-pub struct Http(reqwest::Client);
+pub struct Http {
+    client: reqwest::Client,
+    /// Made at its first use, since reading the system's certificates takes a while.
+    guarded: Arc<OnceLock<Result<reqwest::Client>>>,
+}
+
+/// Where a request may go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Egress {
+    /// For an origin that the operator has named.
+    Anywhere,
+    /// For one that a caller or a remote agent has named. It takes no proxy, which would do the dialling.
+    PublicOnly,
+}
+
+impl Egress {
+    /// For a URL that the operator has not written.
+    pub fn to(url: &Url, allowed: &BTreeSet<Origin>) -> Self {
+        if allowed.contains(&Origin::from(url)) { Self::Anywhere } else { Self::PublicOnly }
+    }
+}
 
 pub struct Request {
     pub method: Method,
@@ -41,15 +69,19 @@ pub struct SendError {
 impl Http {
     /// A client that follows `HTTPS_PROXY` and its kin.
     pub fn new() -> Result<Self> {
-        Self::build(|client| client)
+        Self::build(|client| client).map(Self::around)
     }
 
     /// A client for a server on this machine, which no proxy could reach.
     pub fn local() -> Result<Self> {
-        Self::build(|client| client.no_proxy().tls_certs_only([]))
+        Self::build(|client| client.no_proxy().tls_certs_only([])).map(Self::around)
     }
 
-    fn build(adjust: impl FnOnce(ClientBuilder) -> ClientBuilder) -> Result<Self> {
+    fn around(client: reqwest::Client) -> Self {
+        Self { client, guarded: Arc::default() }
+    }
+
+    fn build(adjust: impl FnOnce(ClientBuilder) -> ClientBuilder) -> Result<reqwest::Client> {
         // Requests carry credentials in any header or field, so they never follow to another origin.
         let same_origin = redirect::Policy::custom(|attempt| {
             let first = attempt.previous().first().map(Url::origin);
@@ -66,14 +98,33 @@ impl Http {
             .pool_idle_timeout(IDLE_TIMEOUT)
             .redirect(same_origin)
             .build();
-        client.map(Self).map_err(|error| {
+        client.map_err(|error| {
             Code::Misconfigured.because(format!("HTTP cannot be set up: {}", cause_chain(&error)))
         })
     }
 
     pub async fn send(&self, request: Request) -> Result<Response, SendError> {
+        self.send_within(Egress::Anywhere, request).await
+    }
+
+    pub async fn send_within(
+        &self,
+        egress: Egress,
+        request: Request,
+    ) -> Result<Response, SendError> {
+        let unsent = |error| SendError { error, may_have_arrived: false };
+        let client = match egress {
+            Egress::Anywhere => &self.client,
+            Egress::PublicOnly => {
+                // The resolver is not asked about an address that is written out.
+                public_addresses(&request.url).await.map_err(unsent)?;
+                let build =
+                    || Self::build(|client| client.no_proxy().dns_resolver(egress::PublicNames));
+                self.guarded.get_or_init(build).as_ref().map_err(|error| unsent(error.clone()))?
+            }
+        };
         let origin = request.url.origin();
-        let mut builder = self.0.request(request.method, request.url).headers(request.headers);
+        let mut builder = client.request(request.method, request.url).headers(request.headers);
         if let Some(body) = request.body {
             builder = builder.body(body);
         }
@@ -82,7 +133,7 @@ impl Http {
 
     pub async fn send_form(&self, url: Url, form: multipart::Form) -> Result<Response, SendError> {
         let origin = url.origin();
-        Self::dispatch(self.0.post(url).multipart(form), origin).await
+        Self::dispatch(self.client.post(url).multipart(form), origin).await
     }
 
     async fn dispatch(builder: RequestBuilder, origin: url::Origin) -> Result<Response, SendError> {
@@ -161,4 +212,21 @@ impl Response {
 /// The URL is left out: its query may hold a credential.
 fn broken(error: reqwest::Error) -> Error {
     Code::Unreachable.because(cause_chain(&error.without_url()))
+}
+
+/// A header whose value stays out of logs, if the two can be one.
+pub fn sensitive_header(name: &str, value: &str) -> Option<(HeaderName, HeaderValue)> {
+    let mut value = HeaderValue::from_bytes(value.as_bytes()).ok()?;
+    value.set_sensitive(true);
+    Some((name.try_into().ok()?, value))
+}
+
+/// Gives up on `who`, as on a server that is out of reach, if `work` takes longer than `limit`.
+pub async fn within<T>(
+    limit: Duration,
+    who: impl Display,
+    work: impl Future<Output = T>,
+) -> Result<T> {
+    let late = |_| Code::Unreachable.because(format!("{who} has not answered in {limit:?}"));
+    tokio::time::timeout(limit, work).await.map_err(late)
 }

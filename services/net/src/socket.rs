@@ -17,7 +17,7 @@ pub type Socket = WebSocketStream<reqwest::Upgraded>;
 
 /// A client that only opens sockets. HTTP/2, which the other would agree to, cannot be upgraded.
 #[derive(Clone, Debug)]
-pub struct Sockets(Http);
+pub struct Sockets(reqwest::Client);
 
 impl Sockets {
     pub fn new() -> Result<Self> {
@@ -31,7 +31,7 @@ impl Sockets {
         let url =
             url.ok_or_else(|| Code::Unreachable.because("the address is not a WebSocket's"))?;
         let key = generate_key();
-        let request = self.0.0.get(url).version(Version::HTTP_11);
+        let request = self.0.get(url).version(Version::HTTP_11);
         let request =
             request.header(header::CONNECTION, "Upgrade").header(header::UPGRADE, "websocket");
         let request = request

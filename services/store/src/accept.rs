@@ -299,6 +299,7 @@ impl Tx<'_> {
             outcome: None,
             pauses: Vec::new(),
             usage: Usage::default(),
+            has_files: false,
             created_at: now,
             updated_at: now,
         })

@@ -125,7 +125,8 @@ impl Tx<'_> {
 
         let at = Timestamp::now();
         let ended = spent(
-            ", state = $8, outcome = $9, updated_at = $10 WHERE id = $1 AND state = 'working' RETURNING address, app, created_at",
+            ", state = $8, outcome = $9, updated_at = $10 WHERE id = $1 AND state = 'working'
+             RETURNING address, app, created_at, file_bytes, has_webhooks, recall",
         )
         .bind(outcome.state().as_str())
         .bind(encode(outcome)?)
@@ -139,9 +140,17 @@ impl Tx<'_> {
                 app,
                 outcome: outcome.clone(),
                 usage,
+                has_files: row.flag("file_bytes")?,
                 accepted_at,
                 at,
             };
+            if row.flag("has_webhooks")? {
+                self.webhooks_tell(task, true).await?;
+            }
+            let recall: Option<Letter> = row.json("recall")?;
+            if let Some(recall) = recall.filter(|_| !matches!(outcome, Outcome::Completed(_))) {
+                self.recall(task, recall).await?;
+            }
             return Ok(Some((ending, row.json("address")?)));
         }
         if usage != Usage::default() {

@@ -35,6 +35,7 @@ pub struct Ending {
     pub app: AppName,
     pub outcome: Outcome,
     pub usage: Usage,
+    pub has_files: bool,
     pub accepted_at: Timestamp,
     pub at: Timestamp,
 }

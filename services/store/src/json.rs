@@ -16,6 +16,8 @@ pub(crate) trait Columns {
     fn json<T: DeserializeOwned>(&self, column: &str) -> sqlx::Result<T>;
     fn id<T: FromStr<Err = dispatchd_domain::Error>>(&self, column: &str) -> sqlx::Result<T>;
     fn time(&self, column: &str) -> sqlx::Result<Option<Timestamp>>;
+    /// Whether a number is not zero.
+    fn flag(&self, column: &str) -> sqlx::Result<bool>;
     fn optional_id<T: FromStr<Err = dispatchd_domain::Error>>(
         &self,
         column: &str,
@@ -35,6 +37,10 @@ impl Columns for AnyRow {
 
     fn time(&self, column: &str) -> sqlx::Result<Option<Timestamp>> {
         Ok(self.try_get::<Option<i64>, _>(column)?.map(Timestamp))
+    }
+
+    fn flag(&self, column: &str) -> sqlx::Result<bool> {
+        Ok(self.try_get::<i64, _>(column)? != 0)
     }
 
     fn optional_id<T: FromStr<Err = dispatchd_domain::Error>>(

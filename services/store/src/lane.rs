@@ -22,6 +22,14 @@ const SELECT: &str = "SELECT id, address, letter, task_id, tries, unsure, progre
                       WHERE lane = $1 AND state = 'pending' ORDER BY id";
 const MAX_ERROR_BYTES: usize = 1000;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Way {
+    FromChats,
+    ToChats,
+    /// To callers' webhooks and to remote agents.
+    ToPeers,
+}
+
 #[derive(Clone, Debug)]
 pub struct LaneClaim {
     lane: String,
@@ -90,13 +98,15 @@ impl Store {
     }
 
     /// The lanes that this node could claim, and those that it holds, the longest due first.
-    pub async fn lanes_due(&self, inbound: bool, limit: usize) -> Result<Vec<String>> {
+    pub async fn lanes_due(&self, way: Way, limit: usize) -> Result<Vec<String>> {
+        const TO_PEERS: &str = "(name LIKE 'push %' OR name LIKE 'remote-cancel %')";
         let sql = self.as_claimant(format!(
-            "SELECT name FROM lane WHERE inbound = $3 AND due_at <= $4 AND {} ORDER BY due_at LIMIT {limit}",
-            is_free(self.database.is_postgres())
+            "SELECT name FROM lane WHERE inbound = $3 AND due_at <= $4 AND {} AND {} {TO_PEERS} ORDER BY due_at LIMIT {limit}",
+            is_free(self.database.is_postgres()),
+            if way == Way::ToPeers { "" } else { "NOT" }
         ));
-        self.rows(sql.bind(i64::from(inbound)).bind(Timestamp::now().0), |row| row.try_get("name"))
-            .await
+        let sql = sql.bind(i64::from(way == Way::FromChats)).bind(Timestamp::now().0);
+        self.rows(sql, |row| row.try_get("name")).await
     }
 
     /// The caller must not be draining this lane already.
@@ -297,7 +307,7 @@ fn parcel(row: AnyRow) -> sqlx::Result<Parcel> {
         letter: row.json("letter")?,
         task: row.optional_id("task_id")?,
         tries: row.try_get("tries")?,
-        unsure: row.try_get::<i64, _>("unsure")? == 1,
+        unsure: row.flag("unsure")?,
         progress: row.json::<Option<_>>("progress")?.unwrap_or_default(),
     })
 }

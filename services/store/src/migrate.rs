@@ -40,6 +40,7 @@ pub(crate) async fn ours(database: &Database) -> Result<i64> {
         },
         ours!(4, "0004_channels.sql"),
         ours!(5, "0005_hold.sql"),
+        ours!(6, "0006_peers.sql"),
     ];
     let [.., Migration { version, .. }] = migrations;
     apply(database, &migrations).await.map(|()| version)

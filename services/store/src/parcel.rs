@@ -21,7 +21,7 @@ const LANE_LENGTH: i64 = 1000;
 /// A parcel that is still to be stored.
 #[derive(Clone, Debug)]
 pub struct Posting {
-    /// `None` only for a summons, which is addressed when it is opened.
+    /// `None` for what does not go to one chat, and is addressed when it is opened.
     pub to: Option<Address>,
     pub letter: Letter,
     pub task: Option<TaskId>,
@@ -57,9 +57,11 @@ impl Posting {
 
     /// Platforms limit what is sent by the chat.
     fn lane(&self) -> String {
-        match &self.to {
-            Some(to) => format!("to {}", to.chat_key()),
-            None => format!("summons {}", self.task.as_ref().map_or("", TaskId::as_str)),
+        let task = self.task.as_ref().map_or("", TaskId::as_str);
+        match (&self.to, &self.letter) {
+            (Some(to), _) => format!("to {}", to.chat_key()),
+            (None, Letter::Push { webhook, .. }) => format!("push {task} {webhook}"),
+            (None, letter) => format!("{} {task}", letter.kind()),
         }
     }
 }

@@ -227,9 +227,15 @@ impl Tx<'_> {
     ) -> sqlx::Result<()> {
         if !aftermath.paused.contains(root) {
             aftermath.paused.push(root.clone());
-            let touch =
-                sqlx::query("UPDATE task SET updated_at = $2 WHERE id = $1 AND state = 'working'");
-            touch.bind(root.as_str()).bind(Timestamp::now().0).execute(&mut *self.sql).await?;
+            let has_webhooks = sqlx::query(
+                "UPDATE task SET updated_at = $2 WHERE id = $1 AND state = 'working' RETURNING has_webhooks",
+            )
+            .bind(root.as_str())
+            .bind(Timestamp::now().0)
+            .try_map(|row: AnyRow| row.flag("has_webhooks"));
+            if has_webhooks.fetch_optional(&mut *self.sql).await? == Some(true) {
+                self.webhooks_tell(root, false).await?;
+            }
         }
         Ok(())
     }

@@ -31,6 +31,8 @@ pub struct Step {
     pub inbox_read: i64,
     /// Whether these entries cover any notice, which can then leave the inbox.
     pub took_notices: bool,
+    /// When a parked conversation is to be woken, if no notice does it before.
+    pub alarm: Option<Timestamp>,
     pub then: Ownership,
 }
 
@@ -147,7 +149,7 @@ impl Commit {
             "UPDATE conversation
              SET position = $4, open_tasks = open_tasks - $6, format = $7, takeovers = 0,
                  owner = CASE WHEN $8 = 1 THEN owner END, wake_at = $9, serving = $10, base = COALESCE($11, base),
-                 entangled = $12
+                 entangled = $12, alarm_at = $13
              WHERE id = $1 AND epoch = $2 AND position = $3 AND inbox_written = $5 AND owner IS NOT NULL",
         )
         .bind(self.claim.conversation().as_str())
@@ -162,6 +164,7 @@ impl Commit {
         .bind(self.step.serving.as_ref().map(TaskId::as_str))
         .bind(compactions.last().map(|(position, _)| position))
         .bind(i64::from(self.step.entangled))
+        .bind(self.step.alarm.map(|at| at.0))
         .execute(&mut *tx.sql)
         .await?;
         Ok(done.rows_affected() == 1)

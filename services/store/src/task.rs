@@ -22,9 +22,11 @@ use crate::{
 /// A page ends early once its tasks hold this much, since each can be as big as a request.
 const PAGE_BYTES: i64 = 4 << 20;
 
-pub(crate) const SELECT: &str =
-    "SELECT id, conversation_id, request, outcome, usage, created_at, updated_at FROM task";
-pub(crate) const SIZE: &str = "SELECT id, CAST(octet_length(request) + COALESCE(octet_length(outcome), 0) AS BIGINT) AS size FROM task";
+/// Counting further would make a page cost more the more tasks there are.
+const MAX_COUNT: u32 = 10_000;
+
+pub(crate) const SELECT: &str = "SELECT id, conversation_id, request, outcome, usage, file_bytes, created_at, updated_at FROM task";
+pub(crate) const SIZE: &str = "SELECT id, CAST(octet_length(request) + COALESCE(octet_length(outcome), 0) + file_bytes AS BIGINT) AS size FROM task";
 
 #[derive(Clone, Debug)]
 pub struct Found {
@@ -52,7 +54,7 @@ pub struct Cursor {
 pub struct TaskPage {
     pub tasks: Vec<Task>,
     pub next: Option<Cursor>,
-    /// The number of tasks that match, on all pages.
+    /// The number of tasks that match on all pages, up to 10,000.
     pub total: i64,
 }
 
@@ -108,8 +110,10 @@ impl Store {
                 .bind(filter.context.as_ref().map(ContextId::as_str))
                 .bind(filter.updated_since.map_or(0, |since| since.0))
         };
-        let count = query(format!("SELECT count(*) FROM task {matching}"))
-            .try_map(|row: AnyRow| row.try_get(0));
+        let count = format!(
+            "SELECT count(*) FROM (SELECT 1 FROM task {matching} ORDER BY updated_at DESC LIMIT {MAX_COUNT}) AS counted"
+        );
+        let count = query(count).try_map(|row: AnyRow| row.try_get(0));
         let page = |select: &str, limit: usize| {
             query(format!("{select} {matching} AND (updated_at, id) < ($6, $7) ORDER BY updated_at DESC, id DESC LIMIT $8"))
             .bind(filter.after.as_ref().map_or(i64::MAX, |after| after.updated_at.0))
@@ -171,7 +175,7 @@ pub(crate) async fn ending(
     sql: impl Executor<'_, Database = Any>,
     id: &TaskId,
 ) -> sqlx::Result<Option<Ending>> {
-    sqlx::query("SELECT app, outcome, usage, created_at, updated_at FROM task WHERE id = $1 AND state <> 'working'")
+    sqlx::query("SELECT app, outcome, usage, file_bytes, created_at, updated_at FROM task WHERE id = $1 AND state <> 'working'")
         .bind(id.as_str())
         .try_map(|row: AnyRow| {
             Ok(Ending {
@@ -179,6 +183,7 @@ pub(crate) async fn ending(
                 app: row.id("app")?,
                 outcome: row.json("outcome")?,
                 usage: row.json("usage")?,
+                has_files: row.flag("file_bytes")?,
                 accepted_at: Timestamp(row.try_get("created_at")?),
                 at: Timestamp(row.try_get("updated_at")?),
             })
@@ -230,6 +235,7 @@ pub(crate) fn found(row: AnyRow) -> sqlx::Result<Found> {
         outcome: row.json("outcome")?,
         pauses: Vec::new(),
         usage: row.json::<Option<Usage>>("usage")?.unwrap_or_default(),
+        has_files: row.flag("file_bytes")?,
         created_at: Timestamp(row.try_get("created_at")?),
         updated_at: Timestamp(row.try_get("updated_at")?),
     };

@@ -38,6 +38,13 @@ pub fn http_request(method: &str, route: &str, caller: Option<&Trace>) -> Span {
     })
 }
 
+pub fn grpc_request(path: &str, caller: Option<&Trace>) -> Span {
+    let method = path.trim_start_matches('/');
+    open("server", format_args!("{method}"), caller, || {
+        vec![text("rpc.system.name", "grpc"), text("rpc.method", method)]
+    })
+}
+
 pub fn http_response(span: &Span, status: u16) {
     span.set_attribute("http.response.status_code", i64::from(status));
     if status >= 500 {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use dispatchd_domain::{
-    Agenda, Arrival, CallResult, Code, Entry, Exchange, Job, Need, Outcome, Part, Performer, Reply,
+    Agenda, Arrival, CallResult, Code, Entry, Exchange, Job, Need, Outcome, Part, Reply,
     Resolution, TaskId, Usage, abridge, text_of,
 };
 
@@ -163,7 +163,7 @@ impl Turn {
             let belongs = match arrival {
                 Arrival::Message(request) => {
                     request.performer == job.request.performer
-                        && !matches!(request.performer, Performer::Action(_))
+                        && request.performer.has_model()
                         && !aside.iter().any(|other| other.is_addressed_by(arrival))
                 }
                 Arrival::Note { .. } => job.is_addressed_by(arrival),

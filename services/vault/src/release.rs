@@ -6,8 +6,8 @@ use std::{
 };
 
 use dispatchd_domain::{
-    AppName, Audit, Code, DEFAULT_ORG, Error, Origin, Principal, Proof, Result, SecretName,
-    SecretNeed, SecretValue, Trail,
+    AppName, Audit, Code, DEFAULT_ORG, Error, Origin, Principal, Result, SecretName, SecretNeed,
+    SecretValue, Trail,
 };
 use dispatchd_store::{SecretId, SecretRecord};
 use dispatchd_workspace::{DeclaredKey, KeySource, Workspace};
@@ -21,6 +21,8 @@ pub enum Purpose<'a> {
     Action { app: &'a AppName, action: &'a str },
     /// The service's own use. It takes the workspace's secret, and needs no grant.
     Model,
+    /// The same, for the remote agent of this name.
+    Connection(&'a str),
 }
 
 /// Values whose use the audit log holds.
@@ -91,6 +93,7 @@ impl Vault {
             let record = match purpose {
                 Purpose::Action { app, action } => record.with("for", format!("{app}/{action}")),
                 Purpose::Model => record.with("for", "a model"),
+                Purpose::Connection(name) => record.with("for", format!("the connection {name}")),
             };
             let found = async {
                 let holding = self.choose(workspace, &trail.principal, purpose, name).await?;
@@ -131,7 +134,7 @@ impl Vault {
         check_origin(name, &holding, to)?;
         let value = self.read(name, &holding).await?;
         if held != Some(&value) {
-            let trail = Trail::direct(&Principal::program("node", Proof::Local));
+            let trail = Trail::direct(&Principal::node());
             let record = Audit::new(trail, "secret.use", name.as_str())
                 .with("to", to.map(Origin::to_string).unwrap_or_default())
                 .with("for", format!("the channel {channel}"));
@@ -176,8 +179,14 @@ impl Vault {
         purpose: Purpose<'_>,
         name: &SecretName,
     ) -> Result<Holding<'a>> {
-        let Purpose::Action { app, .. } = purpose else {
-            return self.services_own(workspace, "The model", name).await;
+        let app = match purpose {
+            Purpose::Action { app, .. } => app,
+            Purpose::Model => return self.services_own(workspace, "The model", name).await,
+            Purpose::Connection(agent) => {
+                return self
+                    .services_own(workspace, &format!("The connection {agent}"), name)
+                    .await;
+            }
         };
         let mut holdings = self.holdings(workspace, &asker.org, Some(&asker.subject), name).await?;
         match holdings.iter().position(|holding| holding.apps().contains(app)) {

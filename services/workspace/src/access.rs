@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use dispatchd_domain::{GROUP_PREFIX, Principal, SERVICE_PREFIX};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use url::{Host, Url};
 
 use crate::{
     app::check_name,
@@ -20,6 +21,17 @@ pub struct People {
     pub service_accounts: BTreeSet<String>,
     /// The domains whose people may join. `None` lets in whoever an issuer vouches for.
     pub domains: Option<BTreeSet<String>>,
+    pub issuer: Option<Issuer>,
+    /// The service account that each `sub` of the issuer stands for.
+    pub oidc_subjects: BTreeMap<String, String>,
+}
+
+/// An OpenID Connect provider whose JWTs are trusted.
+#[derive(Debug)]
+pub struct Issuer {
+    /// Exactly as its tokens have it.
+    pub url: String,
+    pub audience: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,10 +42,13 @@ pub enum Allow {
 
 /// A program that uses apps with a token of its own.
 #[derive(Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 #[schemars(deny_unknown_fields)]
 pub(crate) struct ServiceAccountFile {
     /// A list of the groups that it is in.
     groups: Option<Vec<String>>,
+    /// The `sub` of the tokens that the issuer in `auth.oidc` gives to this program.
+    oidc_subject: Option<String>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -41,6 +56,52 @@ pub(crate) struct ServiceAccountFile {
 pub(crate) struct AuthFile {
     /// A list of the email domains whose people may join, such as [example.com].
     domains: Option<Vec<String>>,
+    /// An identity provider whose JWTs are taken: a map with `issuer` and `clientId` or `audience`.
+    pub(crate) oidc: Option<OidcFile>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(deny_unknown_fields, extend("required" = ["issuer"]))]
+pub(crate) struct OidcFile {
+    /// Its address, exactly as the `iss` of its tokens has it.
+    issuer: String,
+    /// The id under which dispatchd is registered there.
+    client_id: Option<String>,
+    /// The `aud` that a token must have. The default is `clientId`.
+    audience: Option<String>,
+}
+
+impl OidcFile {
+    pub(crate) fn resolve(self, document: &mut Document<'_>) -> Option<Issuer> {
+        let url = self.issuer.trim().to_owned();
+        if !Url::parse(&url).is_ok_and(|url| is_secure(&url)) {
+            let remedy =
+                "Write it like https://login.example.com. Plain http is only for this machine.";
+            document.error("/auth/oidc/issuer", flaw("`issuer` is not an https address", remedy));
+        }
+        let remedy = "Add `clientId` or `audience`. Without one, a token for any other service would do here.";
+        let audience =
+            self.audience.or(self.client_id).filter(|audience| !audience.trim().is_empty());
+        let audience = audience.ok_or_else(|| {
+            flaw("`oidc` does not say which tokens are meant for dispatchd", remedy)
+        });
+        Some(Issuer { url, audience: document.check("/auth/oidc", audience)? })
+    }
+}
+
+/// Whether keys that come from there can be trusted not to have been changed on the way.
+pub fn is_secure(url: &Url) -> bool {
+    url.scheme() == "https" || (url.scheme() == "http" && is_loopback(url))
+}
+
+pub fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    }
 }
 
 impl People {
@@ -74,6 +135,12 @@ impl People {
                     unknown("group", group, self.groups.keys().map(String::as_str)),
                 ),
             }
+        }
+        let twin =
+            account.oidc_subject.and_then(|sub| self.oidc_subjects.insert(sub, subject.clone()));
+        if let Some(twin) = twin {
+            let shared = flaw(format!("{twin} has this `oidcSubject` too"), "Give each its own.");
+            document.error(&format!("{place}/oidcSubject"), shared);
         }
         self.service_accounts.insert(subject);
     }

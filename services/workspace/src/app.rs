@@ -35,6 +35,8 @@ pub struct App {
     /// By slug.
     pub profiles: BTreeMap<String, Profile>,
     pub tools_off: BTreeSet<BuiltIn>,
+    /// The names of the remote agents that it may call.
+    pub connections: BTreeSet<String>,
     pub migrations: Vec<Migration>,
 }
 
@@ -59,11 +61,14 @@ pub(crate) struct FrontMatter {
     allow: Option<Vec<String>>,
     /// A list of the built-in tools that its agents do without, such as [agent-teams]; or all.
     tools_off: Option<Names>,
+    /// A list of the files in connections/ that it may call, by name. For Dispatch the default is all.
+    connections: Option<Names>,
 }
 
 impl App {
-    fn empty(name: AppName, folder: PathBuf) -> Self {
+    fn empty(name: AppName, folder: PathBuf, connections: &BTreeSet<String>) -> Self {
         Self {
+            connections: if name.is_dispatch() { connections.clone() } else { BTreeSet::new() },
             description: if name.is_dispatch() {
                 DISPATCH_DESCRIPTION.to_owned()
             } else {
@@ -91,6 +96,10 @@ impl App {
     /// The secrets that its actions take from the vault.
     pub fn secrets(&self) -> BTreeSet<&SecretName> {
         self.actions.values().flat_map(|action| &action.secrets.names).collect()
+    }
+
+    pub fn has_public_actions(&self) -> bool {
+        self.actions.values().any(|action| action.public.is_some())
     }
 
     pub fn has_database(&self) -> bool {
@@ -136,23 +145,31 @@ impl Loader<'_> {
         &mut self,
         folders: &Listing,
         config: Option<&Config>,
+        connections: &BTreeSet<String>,
     ) -> BTreeMap<AppName, Arc<App>> {
         let apps = folders
             .0
             .iter()
             .filter(|entry| entry.is_folder)
-            .filter_map(|folder| self.app(folder, config));
+            .filter_map(|folder| self.app(folder, config, connections));
         let mut apps: BTreeMap<_, _> = apps.map(|app| (app.name.clone(), Arc::new(app))).collect();
-        apps.entry(AppName::dispatch())
-            .or_insert_with(|| Arc::new(App::empty(AppName::dispatch(), self.files.root.clone())));
+        apps.entry(AppName::dispatch()).or_insert_with(|| {
+            Arc::new(App::empty(AppName::dispatch(), self.files.root.clone(), connections))
+        });
         apps
     }
 
-    fn app(&mut self, folder: &Entry, config: Option<&Config>) -> Option<App> {
+    fn app(
+        &mut self,
+        folder: &Entry,
+        config: Option<&Config>,
+        connections: &BTreeSet<String>,
+    ) -> Option<App> {
         if let Err(flaw) = check_name("app", &folder.name) {
             self.problems.reject(&folder.path, flaw);
         }
-        let mut app = App::empty(folder.name.parse().ok()?, self.files.root.join(&folder.path));
+        let mut app =
+            App::empty(folder.name.parse().ok()?, self.files.root.join(&folder.path), connections);
         let listing = self.list(&folder.path);
         self.warn_of_unread(
             &listing,
@@ -169,7 +186,9 @@ impl Loader<'_> {
             ],
         );
         match listing.find("AGENTS.md") {
-            Some(file) => self.describe(&mut app, &file.path, config).unwrap_or_default(),
+            Some(file) => {
+                self.describe(&mut app, &file.path, config, connections).unwrap_or_default()
+            }
             None if app.name.is_dispatch() => {}
             None => {
                 let remedy = "Make it, with `description:` between two lines of `---`, and then the app's instructions.";
@@ -179,13 +198,19 @@ impl Loader<'_> {
                 );
             }
         }
-        app.actions = self.actions(&listing, config);
+        app.actions = self.actions(&listing, &app.allow, config);
         app.profiles = self.profiles(&listing, config);
         app.migrations = self.migrations(&listing);
         Some(app)
     }
 
-    fn describe(&mut self, app: &mut App, path: &str, config: Option<&Config>) -> Option<()> {
+    fn describe(
+        &mut self,
+        app: &mut App,
+        path: &str,
+        config: Option<&Config>,
+        connections: &BTreeSet<String>,
+    ) -> Option<()> {
         let (mut document, body) = self.markdown(path)?;
         let file: FrontMatter = document.shaped(FileKind::App)?;
 
@@ -203,10 +228,23 @@ impl Loader<'_> {
             app.model = model;
         }
         app.tools_off = tools_off(&mut document, file.tools_off);
+        if let Some(listed) = file.connections {
+            let known = |(place, name): (String, String)| {
+                let missing =
+                    || unknown("connection", &name, connections.iter().map(String::as_str));
+                document.check(&place, connections.get(&name).cloned().ok_or_else(missing))
+            };
+            app.connections = listed.placed("/connections").into_iter().filter_map(known).collect();
+        }
         Some(())
     }
 
-    fn actions(&mut self, app: &Listing, config: Option<&Config>) -> BTreeMap<String, Arc<Action>> {
+    fn actions(
+        &mut self,
+        app: &Listing,
+        allow: &Allow,
+        config: Option<&Config>,
+    ) -> BTreeMap<String, Arc<Action>> {
         let mut actions = BTreeMap::new();
         let listing = self.list_inside(app, "actions");
         let holds_yaml = |entry: &&Entry| {
@@ -218,7 +256,8 @@ impl Loader<'_> {
         self.warn_of_unread(&listing, &nested);
         for file in &listing.0 {
             let Some(name) = file.stem(YAML) else { continue };
-            if let Some(action) = self.action(name, &file.path, config.map(|config| &config.people))
+            if let Some(action) =
+                self.action(name, &file.path, allow, config.map(|config| &config.people))
                 && actions.insert(name.to_owned(), Arc::new(action)).is_some()
             {
                 self.problems.reject(

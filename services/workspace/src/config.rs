@@ -1,8 +1,8 @@
 //! `dispatchd.yaml`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use dispatchd_domain::{Budget, SecretName};
+use dispatchd_domain::{Budget, Origin, SecretName};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -15,6 +15,7 @@ use crate::{
     budgets::BudgetsFile,
     channel::{CREDENTIALS, secret_named},
     document::{Document, pointer},
+    egress::EgressFile,
     env::credential_in_file,
     files::{Listing, YAML},
     keys::{KeyFile, Surroundings},
@@ -38,7 +39,7 @@ pub(crate) struct ConfigFile {
     groups: Option<BTreeMap<String, Vec<String>>>,
     /// Programs by name, each with its groups. `dispatchd tokens create --user service:NAME` gives one a token.
     service_accounts: Option<BTreeMap<String, Option<ServiceAccountFile>>>,
-    /// Who may join: a map with `domains`.
+    /// Who may join, and whose tokens are trusted: a map with `domains` or `oidc`.
     auth: Option<AuthFile>,
     /// Secrets by name, for ${keys.NAME}: the same as `dispatchd secrets set` and `secrets grant`.
     keys: Option<BTreeMap<String, KeyFile>>,
@@ -46,6 +47,8 @@ pub(crate) struct ConfigFile {
     channels: Option<BTreeMap<String, ChannelSettings>>,
     /// What model calls may spend: a map with perTask, perUserDay, perAppDay or perMonth.
     budgets: Option<BudgetsFile>,
+    /// Where a URL from outside may lead: a map with `allowPrivate`.
+    egress: Option<EgressFile>,
     /// Sizes and counts past which a request is refused.
     limits: Option<LimitsFile>,
 }
@@ -57,6 +60,7 @@ pub(crate) struct Config {
     pub(crate) people: People,
     pub(crate) keys: BTreeMap<SecretName, DeclaredKey>,
     pub(crate) channels: BTreeMap<String, Channel>,
+    pub(crate) private_origins: BTreeSet<Origin>,
     pub(crate) limits: Limits,
     pub(crate) budgets: Vec<Budget>,
 }
@@ -96,7 +100,7 @@ impl Loader<'_> {
         if let Some(choice) = choice {
             choice.replace_default(&mut document.value);
         }
-        document.keep_spelling(&["/channels"]);
+        document.keep_spelling(&["/channels", "/auth/oidc", "/serviceAccounts"]);
         warn_of_written_keys(&mut document);
         let mut vaulted = take_vaulted_keys(&mut document);
         substitute_env(&mut document, self.env);
@@ -125,7 +129,9 @@ impl Loader<'_> {
             (name, members)
         });
         let mut people = People { admins, groups: groups.collect(), ..People::default() };
-        people.domains = file.auth.unwrap_or_default().domains(&mut document);
+        let mut auth = file.auth.unwrap_or_default();
+        people.issuer = auth.oidc.take().and_then(|oidc| oidc.resolve(&mut document));
+        people.domains = auth.domains(&mut document);
         for (name, account) in file.service_accounts.unwrap_or_default() {
             people.add_service_account(&mut document, &name, account.unwrap_or_default());
         }
@@ -144,7 +150,8 @@ impl Loader<'_> {
             .collect();
         let limits = file.limits.unwrap_or_default().resolve(&mut document);
         self.files.max_bytes = limits.file_bytes;
-        Some(Config { name, models, people, keys, channels, limits, budgets })
+        let private_origins = file.egress.unwrap_or_default().resolve(&mut document);
+        Some(Config { name, models, people, keys, channels, private_origins, limits, budgets })
     }
 }
 

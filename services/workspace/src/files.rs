@@ -141,7 +141,7 @@ impl Loader<'_> {
         {
             let unread = flaw(
                 "dispatchd does not read this folder",
-                "It reads only apps/APP/AGENTS.md, apps/APP/actions/*.yaml, apps/APP/agents/*.md and apps/APP/migrations/*.sql.",
+                "It reads only connections/*.yaml, apps/APP/AGENTS.md, apps/APP/actions/*.yaml, apps/APP/agents/*.md and apps/APP/migrations/*.sql.",
             );
             self.problems.add(Severity::Warning, &entry.path, 1, unread);
         }

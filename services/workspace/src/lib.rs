@@ -6,7 +6,9 @@ mod app;
 mod budgets;
 mod channel;
 mod config;
+mod connection;
 mod document;
+mod egress;
 mod env;
 mod expression;
 mod files;
@@ -20,18 +22,24 @@ mod schema;
 mod script;
 mod shape;
 mod sql;
+mod substitution;
 mod template;
 
-use std::{collections::BTreeMap, path::Path, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+    sync::Arc,
+};
 
-use dispatchd_domain::{AppName, Budget, Code, Result, SecretName};
+use dispatchd_domain::{AppName, Budget, Code, Origin, Result, SecretName};
 
-pub use access::{Allow, People};
+pub use access::{Allow, Issuer, People, is_loopback, is_secure};
 pub use action::{
     Action, Body, CommandRunner, Gate, HttpRunner, Runner, Source, SqlRunner, Statement,
 };
 pub use app::{App, Migration, is_plain_name};
 pub use channel::{Channel, ChannelKind, ChannelSettings, Credential, secret_named};
+pub use connection::{Auth, Connection, OAuthClient, Place, Web};
 pub use env::Env;
 pub use expression::Expression;
 pub use files::Stamps;
@@ -58,6 +66,9 @@ pub struct Workspace {
     pub people: People,
     pub keys: BTreeMap<SecretName, DeclaredKey>,
     pub channels: BTreeMap<String, Channel>,
+    pub connections: BTreeMap<String, Connection>,
+    /// `egress.allowPrivate`
+    pub private_origins: BTreeSet<Origin>,
     pub limits: Limits,
     pub budgets: Vec<Budget>,
     pub apps: BTreeMap<AppName, Arc<App>>,
@@ -87,7 +98,7 @@ impl Workspace {
         Loaded { workspace: workspace.filter(|_| sound), problems, stamps: loader.files.stamps() }
     }
 
-    /// The secrets that its actions, models and channels use and that `keys` does not declare.
+    /// The secrets that its actions, models, channels and connections use and that `keys` does not declare.
     pub fn stored_secrets(&self) -> impl Iterator<Item = &SecretName> {
         let of_models = self.models.values().filter_map(|model| match model {
             Model::Remote(remote) => remote.vaulted_key.as_ref(),
@@ -98,7 +109,8 @@ impl Workspace {
             .values()
             .flat_map(|app| app.secrets())
             .chain(of_models)
-            .chain(self.channels.values().flat_map(Channel::secrets).map(|(_, name)| name));
+            .chain(self.channels.values().flat_map(Channel::secrets).map(|(_, name)| name))
+            .chain(self.connections.values().flat_map(Connection::secrets));
         used.filter(|name| !self.keys.contains_key(name))
     }
 
@@ -129,11 +141,13 @@ impl Loader<'_> {
         let config = self.config(&file, model, &folders);
         self.warn_of_unread(
             &top,
-            &["skills", "instructions", "context", "connections", "app", "actions", "migrations"],
+            &["skills", "instructions", "context", "connection", "app", "actions", "migrations"],
         );
         let instructions =
             top.find("AGENTS.md").and_then(|entry| self.read(&entry.path)).unwrap_or_default();
-        let apps = self.apps(&folders, config.as_ref());
+        let people = config.as_ref().map(|config| &config.people);
+        let (remotes, connections) = self.connections(&top, &folders, people);
+        let apps = self.apps(&folders, config.as_ref(), &remotes);
         let config = config?;
         let models = self.models(config.models, &apps);
         Some(Workspace {
@@ -144,6 +158,8 @@ impl Loader<'_> {
             people: config.people,
             keys: config.keys,
             channels: config.channels,
+            connections,
+            private_origins: config.private_origins,
             limits: config.limits,
             budgets: config.budgets,
             apps,

@@ -10,6 +10,7 @@ use crate::{
     action::ActionFile,
     app::FrontMatter,
     config::ConfigFile,
+    connection::ConnectionFile,
     document::pointer,
     problem::{Flaw, flaw, unknown},
     profile::ProfileFile,
@@ -23,10 +24,12 @@ pub enum FileKind {
     Action,
     Profile,
     Script,
+    Connection,
 }
 
 impl FileKind {
-    pub const ALL: [Self; 5] = [Self::Config, Self::App, Self::Action, Self::Profile, Self::Script];
+    pub const ALL: [Self; 6] =
+        [Self::Config, Self::App, Self::Action, Self::Profile, Self::Script, Self::Connection];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -35,6 +38,7 @@ impl FileKind {
             Self::Action => "action",
             Self::Profile => "agent",
             Self::Script => "scripted",
+            Self::Connection => "connection",
         }
     }
 
@@ -51,6 +55,7 @@ impl FileKind {
             Self::Action => of::<ActionFile>(),
             Self::Profile => of::<ProfileFile>(),
             Self::Script => of::<ScriptFile>(),
+            Self::Connection => of::<ConnectionFile>(),
         }
     }
 

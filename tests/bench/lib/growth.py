@@ -1,4 +1,4 @@
-"""Measures a server as its job grows. Arguments: PROGRAM FOLDER POSTGRES [parked] [long] [queued] [working]."""
+"""Measures a server as its job grows. Arguments: PROGRAM FOLDER POSTGRES [parked] [long] [queued] [working] [streams]."""
 
 import contextlib
 import http.client
@@ -6,6 +6,7 @@ import http.server
 import json
 import os
 import re
+import resource
 import socket
 import statistics
 import subprocess
@@ -20,6 +21,7 @@ PROGRAM, FOLDER, POSTGRES, *CHOSEN = sys.argv[1:]
 PARKED, CLIENTS, IDLE_SECONDS = 100_000, 20, 60
 TURNS, SAMPLE = [200, 2_000, 20_000], 100
 QUEUED = [10_000, 100_000]
+STREAMS = 5000
 WORKING, WORDS = 1000, [40, 40_000]
 
 GATED = {
@@ -51,7 +53,7 @@ class Site:
     def __init__(self, on_postgres, files):
         name = f"growth_{uuid.uuid4().hex}"
         self.folder, self.env = Path(FOLDER) / name, {"DISPATCHD_ADMIN_TOKEN": "token", "RUST_LOG": "error"}
-        self.engine = "Postgres" if on_postgres else "SQLite"
+        self.engine, self.tasks = "Postgres" if on_postgres else "SQLite", []
         for path, text in files.items():
             (self.folder / path).parent.mkdir(parents=True, exist_ok=True)
             (self.folder / path).write_text(text)
@@ -81,6 +83,7 @@ class Site:
             answer = json.load(connection.getresponse())
             times.append((time.perf_counter() - began) * 1000)
             assert answer["result"]["task"]["status"]["state"] == f"TASK_STATE_{state}", answer
+            self.tasks.append(answer["result"]["task"]["id"])
         return times
 
     def send_at_once(self, count, state, words=40):
@@ -92,9 +95,20 @@ class Site:
         connection.request("GET", "/metrics", headers={"authorization": "Bearer token"})
         return int(re.search(r'outcome="completed"} (\d+)', connection.getresponse().read().decode())[1])
 
-    def memory(self):
+    def subscribe(self, task):
+        connection = http.client.HTTPConnection(self.address)
+        headers = {"authorization": "Bearer token", "a2a-version": "1.0"}
+        connection.request("GET", f"/a2a/tasks/{task}:subscribe", headers=headers)
+        stream = connection.getresponse()
+        assert task.encode() in stream.readline()
+        return connection, stream
+
+    def mebibytes(self, key):
         status = dict(line.split(":") for line in Path(f"/proc/{self.pid}/status").read_text().splitlines())
-        resident, own = (int(status[key].split()[0]) / 1024 for key in ["VmRSS", "RssAnon"])
+        return int(status[key].split()[0]) / 1024
+
+    def memory(self):
+        resident, own = map(self.mebibytes, ["VmRSS", "RssAnon"])
         return f"{resident:5.1f} MiB resident, {own:5.1f} anonymous"
 
     def cpu_ms(self):
@@ -174,7 +188,25 @@ def working(on_postgres):
                 print(f"{site.engine:9} {len(calls):,} working on {words * 5:7,} bytes  {site.memory()}", flush=True)
 
 
-for measure in [parked, long, queued, working]:
+def streams(on_postgres):
+    resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
+    site = Site(on_postgres, GATED)
+    with site.serving():
+        site.send_at_once(STREAMS, "INPUT_REQUIRED")
+    with site.serving():
+        before = site.mebibytes("RssAnon")
+        held = [site.subscribe(task) for task in site.tasks]
+        site.idle(f"{len(held):,} streams")
+        print(
+            f"{site.engine:9} {(site.mebibytes('RssAnon') - before) * 2**20 / STREAMS / 1000:.1f} KB a stream",
+            flush=True,
+        )
+        assert all(stream.read(4).strip() == b":" for _, stream in held)
+        for connection, _ in held:
+            connection.close()
+
+
+for measure in [parked, long, queued, working, streams]:
     if measure.__name__ in CHOSEN or not CHOSEN:
         for on_postgres in [False, True]:
             measure(on_postgres)

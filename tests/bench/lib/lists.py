@@ -1,9 +1,12 @@
-"""Fills the audit log, the tasks and the events by SQL, and times pages over gRPC. Arguments: PROGRAM FOLDER POSTGRES.
+"""Fills the audit log, the tasks and the events by SQL, and times pages of the admin API and of A2A.
 
+Arguments: PROGRAM FOLDER POSTGRES [admin] [a2a].
 Each filter matches 100 rows that are spread over the whole table, which is the worst case for a scan.
 """
 
 import base64
+import http.client
+import itertools
 import json
 import sqlite3
 import statistics
@@ -15,7 +18,7 @@ from pathlib import Path
 import grpc
 from generated import modules
 
-PROGRAM, FOLDER, POSTGRES = sys.argv[1:]
+PROGRAM, FOLDER, POSTGRES, *CHOSEN = sys.argv[1:]
 SIZES = [10_000, 1_000_000]
 START_MS = int(time.time() * 1000) - 86_400_000
 audit, audit_grpc, event, event_grpc, task, task_grpc = modules("audit", "event", "task")
@@ -73,8 +76,49 @@ def pages(channel, size):
         yield f"events by {name}", events, event.ListEventsRequest(**{name: value})
 
 
-def serve(on_postgres, size):
-    name = f"lists_{int(on_postgres)}_{size}"
+def fill_for_a2a(size, _):
+    """They are all the caller's, and 100 have failed."""
+    rows = f"WITH RECURSIVE counted(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counted WHERE n < {size})"
+    return f"""
+        INSERT INTO task
+            (id, org, subject, app, conversation_id, root_id, state, created_at, updated_at, request, outcome)
+        SELECT 't' || n, 'default', 'owner', 'dispatch', 'c' || n / 100, 't' || n,
+               CASE WHEN n % {size // 100} = 0 THEN 'failed' ELSE 'completed' END, n, n, '{REQUEST}', '{OUTCOME}'
+        FROM ({rows} SELECT n FROM counted) AS numbered;
+        INSERT INTO conversation (id, org, subject, app, context_id, root_id, format, epoch, inbox_written, open_tasks)
+        VALUES ('c1', 'default', 'owner', 'dispatch', 'one', 'c1', 1, 1, 0, 0);
+    """
+
+
+def a2a_pages(addresses, size):
+    connection = http.client.HTTPConnection(addresses["url"].removeprefix("http://"))
+
+    def page(query):
+        connection.request(
+            "GET", f"/a2a/tasks?{query}", headers={"authorization": "Bearer token", "a2a-version": "1.0"}
+        )
+        return json.load(connection.getresponse())["tasks"]
+
+    middle = base64.urlsafe_b64encode(f"{size // 2} t".encode()).decode().rstrip("=")
+    yield "A2A", page, ""
+    yield "A2A, from the middle", page, f"pageToken={middle}"
+    yield "A2A by contextId", page, "contextId=one"
+    yield "A2A by a common status", page, "status=TASK_STATE_COMPLETED"
+    yield "A2A by a rare status", page, "status=TASK_STATE_FAILED"
+    yield "A2A by time", page, "statusTimestampAfter=1970-01-01T00:00:00.001Z"
+
+
+def admin_pages(addresses, size):
+    channel = grpc.insecure_channel(addresses["grpcUrl"].removeprefix("http://"), [("grpc.enable_http_proxy", 0)])
+
+    def rows_from(method):
+        return lambda request: method(request, metadata=[("authorization", "Bearer token")]).ListFields()[0][1]
+
+    return ((name, rows_from(method), request) for name, method, request in pages(channel, size))
+
+
+def serve(fill, on_postgres, size):
+    name = f"lists_{fill.__name__}_{int(on_postgres)}_{size}"
     workspace, env = Path(FOLDER) / name, {"DISPATCHD_ADMIN_TOKEN": "token", "RUST_LOG": "error"}
     workspace.mkdir()
     (workspace / "dispatchd.yaml").write_text("models: { default: { provider: scripted } }")
@@ -93,19 +137,19 @@ def serve(on_postgres, size):
 
 def milliseconds(method, request):
     began = time.perf_counter()
-    page = method(request, metadata=[("authorization", "Bearer token")])
+    rows = method(request)
     took = time.perf_counter() - began
-    assert len(page.ListFields()[0][1]) == 50
+    assert len(rows) == 50
     return took * 1000
 
 
-for on_postgres in [False, True]:
+LISTS = {"admin": (fill, admin_pages), "a2a": (fill_for_a2a, a2a_pages)}
+for (filling, listing), on_postgres in itertools.product(map(LISTS.get, CHOSEN or LISTS), [False, True]):
     servers = []
     try:
-        servers.extend(serve(on_postgres, size) for size in SIZES)
-        addresses = [json.loads(server.stdout.readline())["grpcUrl"].removeprefix("http://") for server in servers]
-        channels = [grpc.insecure_channel(address, options=[("grpc.enable_http_proxy", 0)]) for address in addresses]
-        for small, big in zip(*map(pages, channels, SIZES), strict=True):
+        servers.extend(serve(filling, on_postgres, size) for size in SIZES)
+        addresses = [json.loads(server.stdout.readline()) for server in servers]
+        for small, big in zip(*map(listing, addresses, SIZES), strict=True):
             rounds = [(milliseconds(*small[1:]), milliseconds(*big[1:])) for _ in range(200)]
             few, many = map(statistics.median, zip(*rounds, strict=True))
             engine = "Postgres" if on_postgres else "SQLite"

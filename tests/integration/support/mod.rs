@@ -8,6 +8,7 @@ pub(crate) mod servers;
 mod site;
 #[macro_use]
 mod stage;
+pub(crate) mod stub;
 
 use std::{
     path::{Path, PathBuf},
@@ -89,4 +90,9 @@ pub(crate) async fn nats() -> async_nats::Client {
         .connect(setting("DISPATCHD_TEST_NATS"))
         .await
         .unwrap()
+}
+
+/// A new P-256 key, as PEM.
+pub(crate) fn signing_key() -> String {
+    rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap().serialize_pem()
 }

@@ -90,3 +90,28 @@ async fn relay(
     }
     None
 }
+
+/// An address for a server that is known before it starts, and stays when it is started again.
+pub(crate) struct Front {
+    pub(crate) url: String,
+    target: watch::Sender<u16>,
+    _proxy: Proxy,
+}
+
+impl Front {
+    pub(crate) async fn new() -> Self {
+        let (target, ports) = watch::channel(0);
+        let proxy = Proxy::to(ports).await;
+        Self { url: format!("http://127.0.0.1:{}", proxy.port), target, _proxy: proxy }
+    }
+
+    pub(crate) fn lead_to(&self, server: super::Server) -> super::Server {
+        self.target.send_replace(server.url.rsplit(':').next().unwrap().parse().unwrap());
+        server
+    }
+
+    /// Its server's port is about to be free, and so anyone's.
+    pub(crate) fn lead_nowhere(&self) {
+        self.target.send_replace(0);
+    }
+}

@@ -141,6 +141,28 @@ impl Site {
         )
     }
 
+    pub(crate) fn connection(&self, name: &str, yaml: &str) -> &Self {
+        self.write(&format!("connections/{name}.yaml"), yaml)
+    }
+
+    /// Lets webhooks and cards lead to this origin.
+    pub(crate) fn allow(&mut self, origin: &str) -> &mut Self {
+        self.configure(
+            "openai-compatible",
+            "",
+            &format!("egress: {{ allowPrivate: ['{origin}'] }}"),
+        )
+    }
+
+    /// The action `report` makes a file of 300,000 bytes.
+    pub(crate) fn report(&self) -> &Self {
+        self.write(
+            "apps/shop/report.json",
+            serde_json::json!({ "name": "../a.csv", "text": "é".repeat(150_000) }).to_string(),
+        );
+        self.action("report", "artifact: true\ncommand: [cat, report.json]")
+    }
+
     pub(crate) fn action(&self, name: &str, yaml: &str) -> &Self {
         self.write(
             &format!("apps/shop/actions/{name}.yaml"),

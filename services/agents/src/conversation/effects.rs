@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use actix::{Context, SpawnHandle};
 use dispatchd_domain::{
-    Activity, BuiltIn, CallId, Event, Reply, Request, ToolCall, abridge, text_of,
+    Activity, BuiltIn, CallId, Performer, Reply, Request, ToolCall, abridge, text_of,
 };
 use dispatchd_identity::Member;
 use dispatchd_telemetry::genai;
@@ -14,7 +14,7 @@ use tracing::Instrument;
 use super::{Conversation, speech::Speech};
 use crate::{
     think::{Pondered, Sat, Sitting},
-    tools::{self, Due, Errand},
+    tools::{self, Due, Errand, Ran},
 };
 
 /// How much of an argument or a cause a line of progress quotes.
@@ -97,13 +97,23 @@ impl Conversation {
             Due { id: id.clone(), call, shown_bytes: self.shown_bytes(), marked, approved },
         );
         let run = async move {
-            let result = tools::run(&agents, &asker, due).instrument(span.clone()).await;
+            let result = match tools::run(&agents, &asker, due).instrument(span.clone()).await {
+                Ok(Ran::Later(until)) => return Ok(Ran::Later(until)),
+                Ok(Ran::Gave(text)) => Ok(text),
+                Err(error) => Err(error),
+            };
             genai::tool_ended(&span, &result);
-            result
+            result.map(Ran::Gave)
         };
-        Some(self.offload(ctx, run, move |actor, mut result, _| {
+        self.has_news = false;
+        Some(self.offload(ctx, run, move |actor, ran, _| {
             let effect = Effect::RunCall { call: id.clone(), marked };
             actor.running.remove(&effect);
+            let mut result = match ran {
+                Ok(Ran::Later(until)) => return actor.put_off = Some((effect, until)),
+                Ok(Ran::Gave(text)) => Ok(text),
+                Err(error) => Err(error),
+            };
             match &mut result {
                 Ok(text) if is_cut && actor.turn.awaits(&effect) => actor.cut(&id, text),
                 Ok(_) => {}
@@ -134,16 +144,11 @@ impl Conversation {
         self.serving.as_ref().map_or(workspace.limits.tool_result_bytes, share)
     }
 
-    /// Tells those who follow this task, and those who follow its root.
     fn report(&self, request: &Request, activity: Activity) {
-        let tell = |task, depth| {
-            let (app, agent, activity) = (request.app.clone(), request.agent(), activity.clone());
-            self.seat.agents.bus.publish(task, &Event::Activity { app, agent, depth, activity });
-        };
-        if request.root != request.task {
-            tell(&request.task, 0);
+        // The steps of asking a remote agent are plumbing. Its caller reports the delegation.
+        if !matches!(request.performer, Performer::Remote(_)) {
+            self.seat.agents.report(request, activity);
         }
-        tell(&request.root, request.depth());
     }
 }
 

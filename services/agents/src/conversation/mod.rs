@@ -14,7 +14,7 @@ use actix::{
     Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, Message, SpawnHandle,
     WrapFuture,
 };
-use dispatchd_domain::{CallId, Code, Entry, Notice, Outcome, Request, Result, Usage};
+use dispatchd_domain::{CallId, Code, Entry, Notice, Outcome, Request, Result, Timestamp, Usage};
 use dispatchd_store::Ownership;
 use dispatchd_telemetry::{genai, spans};
 use dispatchd_turn::{Decision, Effect, Input, Turn};
@@ -38,6 +38,10 @@ pub(crate) struct Conversation {
     /// Effects whose entries have been sent to the store.
     awaiting_commit: Vec<Effect>,
     running: HashMap<Effect, SpawnHandle>,
+    /// A call that has no result yet, and when to run it again. Meanwhile the conversation parks.
+    put_off: Option<(Effect, Timestamp)>,
+    /// Whether a notice has come since the last call began, which may be the news that it waits for.
+    has_news: bool,
     progress: Progress,
     /// The request last worked on, and the workspace that its prompts are made from.
     serving: Option<(Arc<Request>, Arc<Revision>)>,
@@ -89,6 +93,8 @@ impl Conversation {
             settlements: Vec::new(),
             awaiting_commit: Vec::new(),
             running: HashMap::new(),
+            put_off: None,
+            has_news: false,
             progress: Progress::default(),
             serving: None,
             speech: None,
@@ -127,6 +133,7 @@ impl Conversation {
         {
             self.cut(call, answer);
         }
+        self.has_news = true;
         self.feed(Input::Notice(notice));
     }
 
@@ -144,6 +151,7 @@ impl Conversation {
         }
 
         let mut cleared = std::mem::take(&mut self.awaiting_commit);
+        cleared.extend(self.put_off.take_if(|_| self.has_news).map(|(call, _)| call));
         if !self.decided.needs_commit() {
             cleared.append(&mut self.decided.effects);
         }

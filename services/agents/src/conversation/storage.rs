@@ -76,6 +76,7 @@ impl Conversation {
             entangled: self.turn.is_entangled(),
             inbox_read: self.progress.read,
             took_notices: std::mem::take(&mut self.progress.took_notices),
+            alarm: self.put_off.as_ref().map(|(_, until)| *until),
             then,
         });
         self.awaiting_commit.append(&mut self.decided.effects);

@@ -19,8 +19,9 @@ use dispatchd_store::Claim;
 use dispatchd_turn::{Thought, Turn};
 use dispatchd_vault::Purpose;
 
+pub(crate) use self::reflex::calling;
 use self::{budget::Funds, compaction::Compaction};
-use crate::{Agents, Revision, outage::outlasting, tools::Errand};
+use crate::{Agents, Revision, outage::outlasting, remote, tools::Errand};
 
 /// Each time, the summary is asked for with half as much.
 const MAX_OVERFLOWS: u32 = 6;
@@ -76,8 +77,22 @@ impl Sitting {
     async fn ponder(&mut self, speech: &mut dyn TextSink) -> Result<Pondered> {
         let (request, pinned) = (self.job.request.clone(), self.pinned.clone());
         let member = self.agents.member(&request.principal).await?;
-        if let Performer::Action(action) = &request.performer {
-            return Ok(Pondered::Reply(reflex::direct(action, &request, &self.history)?, member));
+        match &request.performer {
+            Performer::Action(action) => {
+                return Ok(Pondered::Reply(
+                    reflex::direct(action, &request, &self.history)?,
+                    member,
+                ));
+            }
+            Performer::Remote(connection) => {
+                return Ok(match remote::reflex::summary(&self.history) {
+                    Some(summary) => Pondered::Other(Thought::Summarized(summary)),
+                    None => {
+                        Pondered::Reply(remote::reflex::reply(connection, &self.history)?, member)
+                    }
+                });
+            }
+            Performer::App | Performer::SubAgent(_) => {}
         }
         member.authorize_app(self.agents.revision().workspace.app(request.app.as_str())?)?;
         let errand = Errand::new(&pinned, &request, &member)?;
@@ -86,6 +101,9 @@ impl Sitting {
             return Ok(Pondered::Reply(spawns, member));
         }
 
+        if errand.remotes().next().is_some() {
+            self.agents.read_cards(&pinned).await;
+        }
         let mut prompt = prompt::assemble(errand, std::mem::take(&mut self.history));
         let model = errand.app.model_for(&request.performer);
         let room = Gauge::of(&pinned.workspace.models, model).and_then(|gauge| gauge.room);

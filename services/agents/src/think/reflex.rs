@@ -49,7 +49,7 @@ pub(super) fn mentions(errand: Errand<'_>, history: &[Exchange]) -> Option<Reply
     (!spawns.is_empty()).then(|| calling(spawns))
 }
 
-fn calling<'a>(calls: impl IntoIterator<Item = (&'a str, Value)>) -> Reply {
+pub(crate) fn calling<'a>(calls: impl IntoIterator<Item = (&'a str, Value)>) -> Reply {
     let call = |(index, (name, input)): (usize, (&str, _))| ToolCall {
         id: format!("call_{index}"),
         name: name.to_owned(),

@@ -64,10 +64,10 @@ pub(super) async fn run(
         call.release(&agents.vault, errand.workspace, &trail).await
     };
     let secrets = outlasting(release).await?;
-    let chat = errand.request.chat.as_ref().filter(|_| call.action().artifact);
-    let output = call.run(&due.id.to_string(), secrets, &agents.http, databases).await?;
-    if let Some(chat) = chat {
-        return artifact::attach(agents, chat, (&errand.request.root, &due.id), &output).await;
+    let (id, is_file) = (due.id.to_string(), call.action().artifact && !is_direct(errand));
+    let output = call.run(&id, secrets, &agents.http, databases).await?;
+    if is_file {
+        return artifact::hand_over(agents, errand.request, &id, artifact::read(&output)?).await;
     }
     Ok(if is_direct(errand) || output == "" {
         output.to_string()

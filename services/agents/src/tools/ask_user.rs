@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{invalid, object_of, text};
 
 const TOOL: BuiltIn = BuiltIn::AskUser;
-const MAX_OPTIONS: usize = 25;
+const MAX_OPTIONS: usize = Question::MAX_OPTIONS;
 
 pub(super) fn tool() -> Tool {
     let options = json!({ "type": "array", "items": { "type": "string" }, "description": "Answers to choose from, if there are few." });
@@ -21,7 +21,7 @@ pub(super) fn tool() -> Tool {
     }
 }
 
-pub(super) fn plan(request: &Request, input: &Value) -> Result<Plan> {
+pub(crate) fn plan(request: &Request, input: &Value) -> Result<Plan> {
     let options = serde_json::from_value::<Option<Vec<String>>>(input["options"].clone()).ok();
     let options =
         options.map(Option::unwrap_or_default).filter(|options| options.len() <= MAX_OPTIONS);

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use dispatchd_domain::{BuiltIn, Code, DEFAULT_ORG, Destination, Request, Result};
 use dispatchd_identity::Member;
-use dispatchd_workspace::{Action, App, Profile, Workspace};
+use dispatchd_workspace::{Action, App, Connection, Profile, Workspace};
 
-use crate::Revision;
+use crate::{Revision, remote::Directory};
 
 /// These only reach tools and results that an agent has anyway, so a profile need not list them.
 const UNLISTED: [BuiltIn; 3] = [BuiltIn::ToolSearch, BuiltIn::CallTool, BuiltIn::ReadMore];
@@ -18,13 +18,14 @@ pub(crate) struct Errand<'a> {
     pub(crate) app: &'a Arc<App>,
     pub(crate) request: &'a Request,
     pub(crate) member: &'a Member,
+    pub(crate) directory: &'a Directory,
     destinations: &'a [Destination],
 }
 
 impl<'a> Errand<'a> {
     /// Fails if the app is gone, or a profile that limits this agent.
     pub(crate) fn new(
-        Revision { workspace, destinations, .. }: &'a Revision,
+        Revision { workspace, destinations, directory, .. }: &'a Revision,
         request: &'a Request,
         member: &'a Member,
     ) -> Result<Self> {
@@ -32,7 +33,7 @@ impl<'a> Errand<'a> {
         match request.performer.profiles().find(|slug| !app.profiles.contains_key(*slug)) {
             Some(gone) => Err(Code::NotFound
                 .because(format!("The app {} no longer has the sub-agent {gone}.", app.name))),
-            None => Ok(Self { workspace, app, request, member, destinations }),
+            None => Ok(Self { workspace, app, request, member, directory, destinations }),
         }
     }
 
@@ -61,6 +62,16 @@ impl<'a> Errand<'a> {
     pub(crate) fn actions(self) -> impl Iterator<Item = &'a Arc<Action>> {
         self.app.actions.values().filter(move |action| {
             action.agent_tool && self.member.may(&action.allow) && self.may_use(&action.name)
+        })
+    }
+
+    /// The remote agents that it may call.
+    pub(crate) fn remotes(self) -> impl Iterator<Item = &'a Connection> {
+        let listed =
+            self.app.connections.iter().filter_map(|name| self.workspace.connections.get(name));
+        listed.filter(move |remote| {
+            self.may_use(BuiltIn::CallAgent.name())
+                && self.member.authorize_connection(remote).is_ok()
         })
     }
 

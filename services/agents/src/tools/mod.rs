@@ -2,8 +2,8 @@
 
 mod action;
 mod agent_teams;
-mod artifact;
-mod ask_user;
+pub(crate) mod artifact;
+pub(crate) mod ask_user;
 mod call_agent;
 mod errand;
 mod read_more;
@@ -14,7 +14,7 @@ mod send_message;
 use std::sync::Arc;
 
 use dispatchd_domain::{
-    BuiltIn, CallId, CallResult, Code, Error, Performer, Request, Result, SubAgent, ToolCall,
+    BuiltIn, CallId, Code, Error, Performer, Request, Result, SubAgent, Timestamp, ToolCall,
     abridge,
 };
 use dispatchd_models::Tool;
@@ -26,7 +26,7 @@ pub(crate) use self::{
     errand::Errand,
     read_more::{cut, shown_bytes},
 };
-use crate::Agents;
+use crate::{Agents, remote};
 
 /// Bounds the work that one reply can start.
 const MAX_CALLS_IN_A_REPLY: usize = 64;
@@ -49,6 +49,12 @@ pub(crate) struct Due {
     pub(crate) marked: bool,
     /// The definition of the action that a person has approved.
     pub(crate) approved: Option<String>,
+}
+
+pub(crate) enum Ran {
+    Gave(String),
+    /// It has no result yet, and is to be run again then.
+    Later(Timestamp),
 }
 
 /// It depends on nothing that a turn changes, since the prompt's prefix must stay as it is.
@@ -91,6 +97,9 @@ pub(crate) fn plan(
 
 fn plan_one(errand: Errand<'_>, call: &ToolCall, planning: &Planning<'_>) -> Result<Plan> {
     const REPEATABLE: Plan = Plan::Run { repeatable: true };
+    if matches!(errand.request.performer, Performer::Remote(_)) {
+        return remote::reflex::plan(errand.request, call);
+    }
     let (name, input) = call.target();
     if let Some(text) = input.as_str() {
         let text = abridge(text, 200);
@@ -119,25 +128,28 @@ fn plan_one(errand: Errand<'_>, call: &ToolCall, planning: &Planning<'_>) -> Res
 }
 
 /// Runs a planned call. It is admitted again, since a pause, a restart or a reload may lie in between.
-pub(crate) async fn run(agents: &Agents, request: &Request, due: Due) -> CallResult {
+pub(crate) async fn run(agents: &Arc<Agents>, request: &Arc<Request>, due: Due) -> Result<Ran> {
+    if let Performer::Remote(connection) = &request.performer {
+        return remote::run(agents, request, connection, &due.call).await;
+    }
     let (member, revision) = (agents.member(&request.principal).await?, agents.revision());
     let errand = Errand::new(&revision, request, &member)?;
     let input = due.call.target().1;
-    match built_in(errand, &due.call)? {
+    let result = match built_in(errand, &due.call)? {
         Some(BuiltIn::RequestSecret) => request_secret::run(agents, errand, input).await,
         Some(BuiltIn::SendPlatformMessage) => {
             send_message::run(agents, errand, &due.id, input).await
         }
         Some(BuiltIn::ReadMore) => read_more::run(agents, &due, input).await,
         Some(_) | None => action::run(agents, errand, &revision.databases, &due).await,
-    }
+    };
+    result.map(Ran::Gave)
 }
 
-/// Whether a long result of this call is to be cut. A direct call has no model to spare, and what
-/// `read-more` gives has been cut already.
+/// Whether a long result of this call is to be cut. That is to spare a model, and what `read-more`
+/// gives has been cut already.
 pub(crate) fn is_cut(request: &Request, call: &ToolCall) -> bool {
-    !matches!(request.performer, Performer::Action(_))
-        && call.target().0 != BuiltIn::ReadMore.name()
+    request.performer.has_model() && call.target().0 != BuiltIn::ReadMore.name()
 }
 
 /// The built-in tool that the call is for, if it is for one.

@@ -1,6 +1,7 @@
 //! The bus over NATS: envelopes on a JetStream work queue, all else on core subjects.
 
 mod connect;
+mod outsiders;
 mod queue;
 mod seal;
 
@@ -16,8 +17,11 @@ use futures::{
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::{mpsc, oneshot};
 
-pub use self::connect::{NatsFiles, NatsSettings};
 pub(crate) use self::queue::Receipt;
+pub use self::{
+    connect::{NatsFiles, NatsSettings},
+    outsiders::Responder,
+};
 use self::{queue::Queue, seal::Seal};
 use crate::{Delivery, Envelope, Interest, Signal};
 
@@ -29,6 +33,7 @@ pub(crate) struct Nats {
     /// `dispatchd.<workspace>`
     prefix: String,
     queue: Arc<Queue>,
+    seal: Seal,
     outgoing: mpsc::Sender<Outgoing>,
 }
 
@@ -46,18 +51,19 @@ impl Nats {
     pub(crate) async fn connect(settings: NatsSettings<'_>) -> Result<Self> {
         let client = connect::connect(settings.url, settings.files).await?;
         let prefix = format!("dispatchd.{}", settings.workspace);
+        let seal = Seal::new(settings.secret)?;
         let queue = Arc::new(Queue::new(
             client.clone(),
             settings.workspace,
             &prefix,
             settings.replicas,
-            Seal::new(settings.secret)?,
+            seal.clone(),
         ));
         queue.stream().await?;
 
         let (outgoing, pending) = mpsc::channel(OUTGOING);
         tokio::spawn(pump(client.clone(), pending));
-        Ok(Self { client, prefix, queue, outgoing })
+        Ok(Self { client, prefix, queue, seal, outgoing })
     }
 
     pub(crate) fn is_up(&self) -> bool {

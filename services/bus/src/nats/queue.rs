@@ -6,7 +6,6 @@ use async_nats::{
     Client, HeaderMap,
     jetstream::{self, consumer::pull, stream::RetentionPolicy},
 };
-use bytes::Bytes;
 use dispatchd_domain::{AppName, Result, Trace};
 use futures::{
     StreamExt,
@@ -14,6 +13,7 @@ use futures::{
 };
 
 use super::{
+    Responder,
     seal::{REPLY_TO, Seal},
     unreachable,
 };
@@ -61,10 +61,8 @@ impl Queue {
 
     pub(super) fn address(&self, envelope: &Envelope) -> (String, HeaderMap) {
         let subject = self.subject(&envelope.app);
-        let mut headers = self.seal.headers(&subject, &envelope.caller, &envelope.body);
-        if let Some(Trace(trace)) = &envelope.trace {
-            headers.insert(Trace::HEADER, trace.as_str());
-        }
+        let Envelope { caller, body, trace, .. } = envelope;
+        let headers = self.seal.headers(&subject, caller, None, trace.as_ref(), body);
         (subject, headers)
     }
 
@@ -140,10 +138,10 @@ impl Queue {
             .and_then(|headers| self.seal.verify(&message.subject, headers, &message.payload));
         let trace = message.headers.as_ref().and_then(|headers| headers.get(Trace::HEADER));
         let (body, trace) = (message.payload.clone(), trace.map(|trace| Trace(trace.to_string())));
-        let receipt = Receipt { client: self.client.clone(), message };
+        let receipt = Receipt { client: self.client.clone(), seal: self.seal.clone(), message };
         let Some(caller) = caller else {
-            tracing::warn!(%app, "an envelope was dropped: it is not signed with this node's A2A_SECRET");
-            receipt.settle(None).await;
+            tracing::warn!(%app, "an envelope was dropped: it is not signed with this node's A2A_SECRET, or names no caller");
+            receipt.settle().await;
             return Ok(None);
         };
         Ok(Some(Delivery {
@@ -155,26 +153,20 @@ impl Queue {
 
 pub(crate) struct Receipt {
     client: Client,
+    seal: Seal,
     message: jetstream::Message,
 }
 
 impl Receipt {
-    pub(crate) fn wants_response(&self) -> bool {
-        self.reply_to().is_some()
+    pub(crate) fn responder(&self) -> Option<Responder> {
+        let subject = self.message.headers.as_ref()?.get(REPLY_TO)?.to_string();
+        let (client, seal) = (self.client.clone(), self.seal.clone());
+        Some(Responder { client, seal, subject, asked_on: self.message.subject.to_string() })
     }
 
-    pub(crate) async fn settle(self, response: Option<Bytes>) {
-        if let (Some(subject), Some(response)) = (self.reply_to(), response)
-            && let Err(error) = self.client.publish(subject.to_owned(), response).await
-        {
-            tracing::warn!(%error, "the response to an envelope was not published");
-        }
+    pub(crate) async fn settle(self) {
         if let Err(error) = self.message.ack().await {
             tracing::warn!(%error, "an envelope was not acknowledged, and will come again");
         }
-    }
-
-    fn reply_to(&self) -> Option<&str> {
-        Some(self.message.headers.as_ref()?.get(REPLY_TO)?.as_str())
     }
 }

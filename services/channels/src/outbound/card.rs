@@ -91,7 +91,7 @@ impl Card<'_> {
             tone,
         });
         Contents {
-            file: is_long.then(|| File::new("input.json".to_owned(), input.as_bytes())),
+            file: is_long.then(|| File::new("input.json", input.as_bytes())),
             markdown: Some(markdown),
             buttons: if has_buttons { buttons.into() } else { Vec::new() },
         }

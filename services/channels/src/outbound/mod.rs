@@ -55,7 +55,7 @@ impl Job<'_> {
                 open => Card(&open).contents(to),
             },
             Letter::Closed { pause, card } => return self.close_card(bot, to, pause, card).await,
-            Letter::Incoming(_) | Letter::Summons(_) => {
+            Letter::Incoming(_) | Letter::Summons(_) | Letter::Push { .. } | Letter::Recall(_) => {
                 return Err(Kind::Permanent.because("it is not something to send"));
             }
         };

@@ -114,6 +114,9 @@ fn wish(call: &v1::ResolveSecretsRequest) -> Wish<'_> {
     };
     let user = match given(&call.channel) {
         Some(name) => SecretUser::Channel { name, held: given(&call.held_value) },
+        None if !call.connection.is_empty() => {
+            SecretUser::Connection { asker, name: &call.connection }
+        }
         None if call.model => SecretUser::Model { asker },
         None => SecretUser::Action { asker, app: &call.app, action: &call.action },
     };

@@ -200,10 +200,10 @@ pub(crate) struct Serve {
     /// The HTTP address and port. Port 0 takes any free one
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8080")]
     pub(crate) listen: SocketAddr,
-    /// The admin API's address and port [default: 127.0.0.1:50051, or any free port if --listen takes one]
+    /// The gRPC address and port, for the admin API and A2A [default: 127.0.0.1:50051, or any free port if --listen takes one]
     #[arg(long, value_name = "ADDRESS")]
     pub(crate) grpc_listen: Option<SocketAddr>,
-    /// Serve the admin API over TLS, with this certificate chain as PEM
+    /// Serve gRPC over TLS, with this certificate chain as PEM
     #[arg(long, value_name = "FILE", requires = "grpc_tls_key")]
     pub(crate) grpc_tls_cert: Option<PathBuf>,
     /// That certificate's key
@@ -212,7 +212,7 @@ pub(crate) struct Serve {
     /// Take only clients with a certificate from this authority. They need a token too
     #[arg(long, value_name = "FILE", requires = "grpc_tls_cert")]
     pub(crate) grpc_client_ca: Option<PathBuf>,
-    /// Treat an HTTP request with no credential as a plain member. Only on loopback
+    /// Treat a request to an app with no credential as a plain member. Only on loopback
     #[arg(long)]
     pub(crate) allow_anonymous: bool,
     /// The parts that this node plays. Fewer than all need Postgres and NATS
@@ -234,13 +234,22 @@ pub(crate) struct Serve {
 
 #[derive(Args)]
 pub(crate) struct Invoke {
-    /// The app to ask. `dispatch` picks one for you
+    /// The app to ask, or the URL of any A2A agent. `dispatch` picks an app for you
     pub(crate) app: String,
     /// The message, or - to read it from stdin
     pub(crate) prompt: String,
     /// Any name for a conversation. Give it again to go on with that conversation
     #[arg(long, value_name = "ID")]
     pub(crate) context_id: Option<String>,
+    /// The task whose question this answers
+    #[arg(long, value_name = "ID")]
+    pub(crate) task_id: Option<String>,
+    /// With a URL, a header to send, such as 'Authorization: Bearer TOKEN'. Give it once for each
+    #[arg(long, short = 'H', value_name = "NAME: VALUE")]
+    pub(crate) header: Vec<String>,
+    /// A folder in which to save the files that come with the answer
+    #[arg(long, value_name = "DIR")]
+    pub(crate) files: Option<PathBuf>,
 }
 
 #[derive(Args)]

@@ -3,7 +3,9 @@
 use std::time::{Duration, Instant};
 
 use dispatchd_a2a::{
-    result_of, text_of,
+    ANSWER,
+    rpc::result_of,
+    text_of,
     wire::{self, PartContent, StreamResponse, TaskState, methods},
 };
 use dispatchd_domain::{Code, Need, Result};
@@ -189,6 +191,15 @@ impl<'a> Follower<'a> {
                         hear(Heard::Activity { depth, line: &text_of(message) });
                     }
                     _ => (task.status, task.metadata) = (update.status, update.metadata),
+                }
+            }
+            (StreamResponse::ArtifactUpdate(update), Some(task))
+                if update.artifact.artifact_id != ANSWER =>
+            {
+                let artifacts = task.artifacts.get_or_insert_default();
+                match artifacts.last_mut().filter(|_| update.append == Some(true)) {
+                    Some(file) => file.parts.extend(update.artifact.parts),
+                    None => artifacts.push(update.artifact),
                 }
             }
             (StreamResponse::ArtifactUpdate(update), _) => {

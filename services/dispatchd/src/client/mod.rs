@@ -2,7 +2,7 @@
 
 mod follow;
 
-use dispatchd_a2a::wire;
+use dispatchd_a2a::{rpc, wire};
 use dispatchd_domain::{Code, Error, Result, abridge};
 use dispatchd_gateway::ACT_IN;
 use dispatchd_identity::ACT_AS;
@@ -100,7 +100,7 @@ impl Client {
     }
 
     async fn a2a(&self, app: &str, method: &str, params: &impl Serialize) -> Result<Response> {
-        self.send(&["apps", app, "a2a"], Some(dispatchd_a2a::request("1", method, params))).await
+        self.send(&["apps", app, "a2a"], Some(rpc::request("1", method, params))).await
     }
 
     pub(crate) async fn a2a_result<T: DeserializeOwned>(
@@ -109,8 +109,6 @@ impl Client {
         method: &str,
         params: &impl Serialize,
     ) -> Result<T> {
-        dispatchd_a2a::result_of(
-            &self.a2a(app, method, params).await?.bytes(MAX_REPLY_BYTES).await?,
-        )
+        rpc::result_of(&self.a2a(app, method, params).await?.bytes(MAX_REPLY_BYTES).await?)
     }
 }

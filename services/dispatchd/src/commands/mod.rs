@@ -29,13 +29,7 @@ pub(crate) async fn run(settings: &Settings, command: Command) -> Result<ExitCod
         Command::Check => check::run(settings)?,
         Command::Doctor => doctor::run(settings).await?,
         Command::Serve(serve) => serve::run(settings, serve).await.map(|()| true)?,
-        Command::Invoke(invoke) => {
-            let message = invoke::message(&invoke)?;
-            Client::with(settings, async |client| {
-                invoke::run(client, &invoke.app, &message, settings.json).await
-            })
-            .await?
-        }
+        Command::Invoke(invoke) => invoke::run(settings, &invoke).await?,
         Command::Chat(chat) => chat::run(settings, &chat).await.map(|()| true)?,
         Command::Action(call) => {
             Client::with(settings, async |client| action::run(client, &call, settings.json).await)

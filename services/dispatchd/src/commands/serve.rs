@@ -16,7 +16,7 @@ use crate::{
     cli::Serve,
     listen::bind,
     login::{Remote, read_pem},
-    node::{self, Blueprint, ControlPlane, Node},
+    node::{self, Blueprint, GrpcPort, Node},
     output,
     settings::{Settings, base_url},
 };
@@ -75,10 +75,11 @@ pub(super) async fn run(settings: &Settings, serve: Serve) -> Result<()> {
 
 /// Checks the settings, and waits for the servers that they name.
 async fn plan(settings: &Settings, serve: &Serve) -> Result<Blueprint> {
-    if serve.allow_anonymous && !serve.listen.ip().is_loopback() {
+    let open =
+        [serve.listen, grpc_address(serve)].into_iter().find(|port| !port.ip().is_loopback());
+    if let Some(open) = open.filter(|_| serve.allow_anonymous) {
         let cause = format!(
-            "--allow-anonymous would open {} to the network. Listen on 127.0.0.1, or use tokens.",
-            serve.listen
+            "--allow-anonymous would open {open} to the network. Listen on 127.0.0.1, or use tokens."
         );
         return Err(Code::InvalidInput.because(cause));
     }
@@ -100,10 +101,14 @@ async fn plan(settings: &Settings, serve: &Serve) -> Result<Blueprint> {
         patiently(deadline, async || node::connect_bus(settings, &workspace.name).await).await?;
     Ok(Blueprint {
         http: bind(serve.listen, "--listen")?,
-        control: match vault {
-            Some(vault) => ControlPlane::Elsewhere(Box::new(vault)),
-            None => ControlPlane::Here(bind(grpc_address(serve), "--grpc-listen")?, tls(serve)?),
+        grpc: match vault.is_none() || serve.grpc_listen.is_some() {
+            true => Some(GrpcPort {
+                listener: bind(grpc_address(serve), "--grpc-listen")?,
+                tls: tls(serve)?,
+            }),
+            false => None,
         },
+        vault,
         bus,
         roles: Some(serve.roles),
         workspace: (workspace, stamps),
@@ -136,8 +141,10 @@ fn remote_vault(settings: &Settings, serve: &Serve) -> Result<Option<RemoteVault
             )));
         }
     }
-    if serve.grpc_listen.is_some() || serve.grpc_tls_cert.is_some() {
-        return Err(refuse("serves no admin API. Leave out --grpc-listen and --grpc-tls-cert."));
+    if !roles.gateway && (serve.grpc_listen.is_some() || serve.grpc_tls_cert.is_some()) {
+        return Err(refuse(
+            "serves no admin API and no A2A. Leave out --grpc-listen and --grpc-tls-cert.",
+        ));
     }
     let url = required("DISPATCHD_CONTROL_URL", "the admin API of a node with the control role")?;
     let token = required("DISPATCHD_NODE_TOKEN", "the same as the control node's")?;
@@ -210,7 +217,7 @@ fn tls(serve: &Serve) -> Result<Option<ServerTls>> {
     let (Some(certificate), Some(key)) = (&serve.grpc_tls_cert, &serve.grpc_tls_key) else {
         if !grpc_address(serve).ip().is_loopback() {
             tracing::warn!(
-                "the admin API is open to the network without TLS, so tokens and secrets cross it in the clear"
+                "gRPC is open to the network without TLS, so tokens and secrets cross it in the clear"
             );
         }
         return Ok(None);

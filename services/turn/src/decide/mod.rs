@@ -23,7 +23,7 @@ impl Turn {
                 step.resumed(&pause, resolution)
             }
             Input::Thought { since, thought } if thinking == Some(since) => step.thought(thought),
-            Input::Thought { .. } => {}
+            Input::Thought { .. } | Input::Notice(Notice::Prodded) => {}
             Input::CallEnded { call, result } => {
                 if matches!(step.turn.call(&call), Some(Call::Running { .. })) {
                     step.give(call.index, result);

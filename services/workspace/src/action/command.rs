@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use super::{Word, substitution::Substitution};
+use crate::substitution::{Substitution, Word};
 use crate::{Template, document::pointer, problem::flaw};
 
 pub struct CommandRunner {

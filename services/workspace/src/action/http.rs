@@ -8,11 +8,10 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use url::Url;
 
-use super::{Word, substitution::Substitution};
 use crate::{
     JsonTemplate, Template,
-    document::pointer,
     problem::{Flaw, flaw, unknown},
+    substitution::{Substitution, Word},
     template::secret_in,
 };
 
@@ -85,24 +84,7 @@ impl HttpFile {
             }
         }
 
-        let mut headers = Vec::new();
-        for (name, value) in self.headers.unwrap_or_default() {
-            let place = pointer("/http/headers", &name);
-            if name.is_empty()
-                || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-            {
-                substitution.document.error(
-                    &place,
-                    flaw(format!("`{name}` is not a header's name"), "Use letters, digits and -."),
-                );
-            }
-            headers.extend(
-                substitution
-                    .setting(&place, &name, &String::from(value))
-                    .map(|value| (name, value)),
-            );
-        }
-
+        let headers = substitution.headers("/http/headers", self.headers);
         let url = substitution.template("/http/url", self.url.trim())?;
         substitution.secrets.origin = Some(substitution.document.check("/http/url", origin(&url))?);
         let mut halves = url.split('?', 2).into_iter();

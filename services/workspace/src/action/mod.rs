@@ -4,11 +4,12 @@ mod command;
 mod gate;
 mod http;
 mod input;
+mod public;
 mod sql;
-mod substitution;
 
 use std::{
     collections::BTreeMap,
+    num::NonZeroU32,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -27,16 +28,18 @@ pub use self::{
 use self::{
     gate::{ApprovalFile, Condition},
     http::HttpFile,
-    substitution::Substitution,
+    public::PublicFile,
 };
 use crate::{
     Allow, Expression, FileKind, Loader, People, Schema,
     document::Document,
     limits::Quantity,
     problem::{Flaw, flaw},
+    substitution::{Substitution, Word},
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+const VARIABLES: [&str; 5] = ["input", "user.email", "user.org", "call.id", "input.FIELD"];
 const SCRIPTS: [&str; 13] =
     ["bash", "cjs", "jar", "js", "lua", "mjs", "php", "pl", "py", "r", "rb", "sh", "ts"];
 
@@ -52,6 +55,8 @@ pub struct Action {
     /// Whether its result is a file for the person.
     pub artifact: bool,
     pub allow: Allow,
+    /// If it may be called with no credential, how often in a minute.
+    pub public: Option<NonZeroU32>,
     pub gate: Option<Gate>,
     pub timeout: Duration,
     pub result: Option<Expression>,
@@ -96,10 +101,12 @@ pub(crate) struct ActionFile {
     idempotent: bool,
     /// false hides it from the model and the agent card.
     agent_tool: Option<bool>,
-    /// true if its result is a file, as {name, text} or {name, base64}. In a chat it is uploaded, and the model does not read it.
+    /// true if its result is a file, as {name, text} or {name, base64}. It is uploaded to the chat or becomes an artifact of the task, and the model does not read it.
     artifact: bool,
     /// A list of the emails, group:NAME and service:NAME entries that may call it. The default is all who may use the app.
     allow: Option<Vec<String>>,
+    /// A map with `expose: true`, which lets anyone call it with no credential, and `perMinute`.
+    public_agent: Option<PublicFile>,
     /// true if a person must approve each call, or a CEL condition over `input` and `user`, such as `input.cents > 5000`.
     needs_approval: Option<Condition>,
     /// Who approves, where and by when: a map with `by`, `deliverTo` and `expires`.
@@ -119,30 +126,12 @@ pub(crate) struct ActionFile {
     env: Option<BTreeMap<String, Word>>,
 }
 
-/// Text, or a number or flag that was typed without quotes.
-#[derive(Deserialize, JsonSchema)]
-#[serde(untagged)]
-enum Word {
-    Text(String),
-    Number(serde_json::Number),
-    Flag(bool),
-}
-
-impl From<Word> for String {
-    fn from(word: Word) -> Self {
-        match word {
-            Word::Text(text) => text,
-            Word::Number(number) => number.to_string(),
-            Word::Flag(flag) => flag.to_string(),
-        }
-    }
-}
-
 impl Loader<'_> {
     pub(crate) fn action(
         &mut self,
         name: &str,
         path: &str,
+        of_app: &Allow,
         people: Option<&People>,
     ) -> Option<Action> {
         if let Err(flaw) = check_name(name) {
@@ -195,6 +184,8 @@ impl Loader<'_> {
             file.approval,
             (input.as_ref(), people),
         );
+        let is_guarded = gate.is_some() || allow != Allow::Everyone || *of_app != Allow::Everyone;
+        let public = file.public_agent.and_then(|public| public.resolve(&mut document, is_guarded));
         let written = document.value.clone();
         let timeout =
             file.timeout.and_then(|timeout| document.check("/timeout", timeout.duration()));
@@ -202,13 +193,7 @@ impl Loader<'_> {
             document.check("/result", Expression::compile(&source, &["result", "input"]))
         });
 
-        let mut substitution = Substitution {
-            document,
-            env: self.env,
-            input: input.as_ref(),
-            redactor: Redactor::default(),
-            secrets: SecretNeed::default(),
-        };
+        let mut substitution = Substitution::new(document, self.env, &VARIABLES, input.as_ref());
         let http = file.http.and_then(|http| http.resolve(&mut substitution)).map(Runner::Http);
         let sql =
             file.sql.and_then(|sql| SqlRunner::resolve(&sql, &mut substitution)).map(Runner::Sql);
@@ -233,6 +218,7 @@ impl Loader<'_> {
             artifact: file.artifact,
             agent_tool: file.agent_tool.unwrap_or(true),
             allow,
+            public,
             gate,
             timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
             result,

@@ -1,6 +1,6 @@
 //! The `sql` runner's definition: statements whose `:name`s have become bound parameters.
 
-use super::substitution::Substitution;
+use crate::substitution::Substitution;
 use crate::{Kind, document::pointer, problem::flaw, sql};
 
 #[derive(Debug)]

@@ -20,7 +20,7 @@ use self::{
     keyboard::{Keyboard, Typed, farewell},
     screen::Screen,
 };
-use super::invoke::spending;
+use super::invoke::{files, spending};
 use crate::{
     cli::Chat,
     client::{Client, Follower, Heard, Wait, waits},
@@ -167,6 +167,7 @@ impl Session<'_> {
             TaskState::Canceled => self.screen.note(text),
             _ => self.screen.error(&text),
         }
+        files::of(task).iter().for_each(|file| self.screen.note(files::unsaved(file)));
         spending(task).into_iter().for_each(|spent| self.screen.note(spent));
     }
 

@@ -1,5 +1,6 @@
 //! Tries for real what `check` can only read.
 
+mod peers;
 mod secrets;
 
 use std::{sync::Arc, time::Duration};
@@ -42,7 +43,8 @@ pub(super) async fn run(settings: &Settings) -> Result<bool> {
     }
     let here = &settings.for_own_data();
     let workspace = settings.require_workspace().map(|(workspace, _)| workspace);
-    let models = Models::new(Http::new()?);
+    let http = Http::new()?;
+    let models = Models::new(http.clone());
     let mut checks: Vec<Check<'_>> = vec![(
         "workspace".into(),
         async { workspace.as_ref().map(summary).map_err(Clone::clone) }.boxed_local(),
@@ -53,6 +55,16 @@ pub(super) async fn run(settings: &Settings) -> Result<bool> {
         checks.extend(workspace.models.iter().map(|(name, declared)| {
             (format!("model {name}"), model(&models, declared).boxed_local())
         }));
+        checks.extend(workspace.connections.iter().map(|(name, connection)| {
+            (
+                format!("connection {name}"),
+                peers::connection(settings, &http, connection).boxed_local(),
+            )
+        }));
+        let issuer = workspace.people.issuer.iter();
+        checks.extend(
+            issuer.map(|issuer| ("issuer".into(), peers::issuer(&http, issuer).boxed_local())),
+        );
         for app in workspace.apps.values() {
             let external =
                 app.actions.values().filter(|action| !matches!(action.runner, Runner::Sql(_)));

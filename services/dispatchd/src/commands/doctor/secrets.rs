@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use dispatchd_control::{error_of, v1};
 use dispatchd_domain::{AppName, Code, Origin, Result, SecretName};
-use dispatchd_workspace::{KeySource, Model, Workspace};
+use dispatchd_workspace::{Connection, KeySource, Model, Workspace};
 
 use crate::server::Server;
 
-/// One place that uses a secret. A model's key needs no grant, and a command has no origin.
+/// One place that uses a secret. A model's or a connection's needs no grant, and a command has no origin.
 pub(super) struct Use<'a> {
     name: &'a SecretName,
     app: Option<&'a AppName>,
@@ -32,6 +32,14 @@ pub(super) fn uses(workspace: &Workspace) -> Vec<Use<'_>> {
         {
             uses.push(Use { name, app: None, origin: Some(Origin::from(&remote.base_url)) });
         }
+    }
+    for need in workspace.connections.values().flat_map(Connection::needs) {
+        let names = workspace
+            .connections
+            .values()
+            .flat_map(Connection::secrets)
+            .filter(|name| need.names.contains(name));
+        uses.extend(names.map(|name| Use { name, app: None, origin: need.origin.clone() }));
     }
     uses
 }

@@ -1,3 +1,6 @@
+pub(super) mod files;
+mod url;
+
 use dispatchd_a2a::{
     text_of, usage_of,
     wire::{self, TaskState, methods},
@@ -9,26 +12,41 @@ use crate::{
     cli::Invoke,
     client::{Client, Follower, Heard, Wait, waits},
     input, output,
+    settings::Settings,
 };
 
-pub(super) fn message(invoke: &Invoke) -> Result<wire::Message> {
+/// Gives whether the task was completed or waits for a person.
+pub(super) async fn run(settings: &Settings, invoke: &Invoke) -> Result<bool> {
     let text = input::text(&invoke.prompt)?;
     if text.trim().is_empty() {
         return Err(Code::InvalidInput.because("The prompt is empty."));
     }
-    Ok(wire::Message {
+    if invoke.app.contains("://") {
+        return url::ask(invoke, text, settings.json).await;
+    }
+    if invoke.app.contains([':', '/', '.']) {
+        return Err(Code::InvalidInput
+            .because("That is no app's name. A URL starts with http:// or https://."));
+    }
+    if !invoke.header.is_empty() {
+        return Err(Code::InvalidInput
+            .because("--header is for a URL. An app of this server takes --server-token."));
+    }
+    let message = wire::Message {
         context_id: invoke.context_id.clone(),
+        task_id: invoke.task_id.clone(),
         ..wire::Message::new(wire::Role::User, vec![wire::Part::text(text)])
-    })
+    };
+    Client::with(settings, async |client| ask(client, invoke, &message, settings.json).await).await
 }
 
-/// Gives whether the task was completed or waits for a person.
-pub(super) async fn run(
+async fn ask(
     client: &Client,
-    app: &str,
+    invoke: &Invoke,
     message: &wire::Message,
     as_json: bool,
 ) -> Result<bool> {
+    let app = &invoke.app;
     let mut follower = Follower::new(client, app);
     let show = |heard: Heard<'_>| {
         if let Heard::Activity { depth, line } = heard {
@@ -61,6 +79,7 @@ pub(super) async fn run(
             Wait::Budget(_) => format!("To go on: dispatchd tasks extend {}", task.id),
         });
     }
+    files::save(&files::of(&task), invoke.files.as_deref())?;
     spending(&task).into_iter().for_each(output::progress);
     Ok(went_well)
 }

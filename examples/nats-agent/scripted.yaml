@@ -1,0 +1,5 @@
+rules:
+  - app: dispatch
+    calls:
+      - tool: call-agent
+        input: { agent: counter, message: "${message}" }
