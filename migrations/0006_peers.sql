@@ -32,3 +32,6 @@ CREATE TABLE artifact (
     file    TEXT   NOT NULL,
     PRIMARY KEY (task_id, source)
 );
+
+-- For a caller's list of these. An ordinary task is never in it, and so never pays for it.
+CREATE INDEX task_ended_badly ON task (org, subject, app, state, updated_at, id) WHERE state IN ('failed', 'canceled');

@@ -1,6 +1,9 @@
 //! Following one task to its end, over a bus that may lose events.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use dispatchd_bus::{Listener, Signal};
 use dispatchd_domain::{Code, ConversationId, Event, Result, Task, Timestamp};
@@ -9,7 +12,9 @@ use dispatchd_store::{Ending, Found};
 use crate::Agents;
 
 const FIRST_POLL: Duration = Duration::from_secs(1);
-const SLOWEST_POLL: Duration = Duration::from_secs(4);
+const USUAL_POLL: Duration = Duration::from_secs(4);
+/// A task that has long been silent is read ever more seldom, so that open streams cost little.
+const SLOWEST_POLL: Duration = Duration::from_secs(30);
 
 pub struct Watch {
     agents: Arc<Agents>,
@@ -18,6 +23,7 @@ pub struct Watch {
     listener: Listener,
     text: TextCursor,
     poll: Duration,
+    heard_at: Instant,
     joined_late: bool,
     is_let_go: bool,
 }
@@ -31,6 +37,7 @@ impl Watch {
             listener,
             text: TextCursor::default(),
             poll: FIRST_POLL,
+            heard_at: Instant::now(),
             joined_late: false,
             is_let_go: false,
         }
@@ -44,7 +51,8 @@ impl Watch {
     /// The next event, until the task has ended or this node has let its callers go. Text comes in order, with no gap or overlap.
     pub async fn next(&mut self) -> Option<Event> {
         while self.task.outcome.is_none() && !self.is_let_go {
-            let listening = tokio::time::timeout(self.poll, self.listener.next());
+            let patience = (self.heard_at.elapsed() / 2).clamp(self.poll, SLOWEST_POLL);
+            let listening = tokio::time::timeout(patience, self.listener.next());
             let heard = match self.agents.letting_go.run_until_cancelled(listening).await {
                 Some(Ok(Some(Event::PausesChanged))) => self.read_store().await,
                 Some(Ok(heard)) => Some(heard?),
@@ -54,6 +62,9 @@ impl Watch {
                     Some(Event::Delayed(Code::Unreachable.because("This server is stopping")))
                 }
             };
+            if heard.is_some() {
+                self.heard_at = Instant::now();
+            }
             match heard {
                 Some(Event::Text { attempt, offset, text }) => {
                     match self.text.advance(attempt, offset, &text) {
@@ -113,10 +124,10 @@ impl Watch {
     /// The end or a pause may have gone unheard, or the database may be holding the task up.
     async fn poll_store(&mut self) -> Option<Event> {
         // The first replay can overtake our subscription on its way to NATS.
-        if self.joined_late && self.text.attempt.is_none() && self.poll < SLOWEST_POLL {
+        if self.joined_late && self.text.attempt.is_none() && self.poll < USUAL_POLL {
             self.ask_for_replay();
         }
-        self.poll = SLOWEST_POLL.min(self.poll * 2);
+        self.poll = USUAL_POLL.min(self.poll * 2);
         let news = self.read_store().await;
         let is_waiting_anyway = !self.task.pauses.is_empty();
         let paused = || self.agents.hold_notice().filter(|_| !is_waiting_anyway);

@@ -93,13 +93,20 @@ impl Store {
         app: &AppName,
         filter: &TaskFilter,
     ) -> Result<TaskPage> {
-        // Two forms, so that each can use its own index.
-        let scope = match filter.context {
-            Some(_) => {
+        // Each form leads to an index that has few other tasks in it.
+        let scope = match (&filter.context, filter.state) {
+            (Some(_), _) => {
                 "conversation_id =
                    (SELECT id FROM conversation WHERE org = $1 AND subject = $2 AND app = $3 AND context_id = $4)"
             }
-            None => "org = $1 AND subject = $2 AND app = $3 AND $4 IS NULL",
+            (None, None | Some(TaskState::Completed)) => "org = $1 AND subject = $2 AND app = $3 AND $4 IS NULL",
+            (None, Some(TaskState::Failed | TaskState::Canceled)) => {
+                "org = $1 AND subject = $2 AND app = $3 AND $4 IS NULL AND state IN ('failed', 'canceled')"
+            }
+            // The concatenations keep SQLite from searching all of the caller's tasks for the open ones.
+            (None, Some(TaskState::Working | TaskState::InputRequired)) => {
+                "org = $1 AND subject || '' = $2 AND app || '' = $3 AND $4 IS NULL"
+            }
         };
         let matching = format!("WHERE {scope} {} AND updated_at >= $5", in_state(filter.state));
         let query = |sql: String| {

@@ -196,7 +196,8 @@ def streams(on_postgres):
     with site.serving():
         before = site.mebibytes("RssAnon")
         held = [site.subscribe(task) for task in site.tasks]
-        site.idle(f"{len(held):,} streams")
+        site.idle(f"{len(held):,} new streams")
+        site.idle(f"{len(held):,} quiet streams")
         print(
             f"{site.engine:9} {(site.mebibytes('RssAnon') - before) * 2**20 / STREAMS / 1000:.1f} KB a stream",
             flush=True,

@@ -77,13 +77,14 @@ def pages(channel, size):
 
 
 def fill_for_a2a(size, _):
-    """They are all the caller's, and 100 have failed."""
+    """All are the caller's tasks, of which 100 have failed and 100 are working."""
     rows = f"WITH RECURSIVE counted(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counted WHERE n < {size})"
     return f"""
         INSERT INTO task
             (id, org, subject, app, conversation_id, root_id, state, created_at, updated_at, request, outcome)
-        SELECT 't' || n, 'default', 'owner', 'dispatch', 'c' || n / 100, 't' || n,
-               CASE WHEN n % {size // 100} = 0 THEN 'failed' ELSE 'completed' END, n, n, '{REQUEST}', '{OUTCOME}'
+        SELECT 't' || n, 'default', 'owner', 'dispatch', 'c' || (n / 100), 't' || n,
+               CASE n % {size // 100} WHEN 0 THEN 'failed' WHEN 1 THEN 'working' ELSE 'completed' END,
+               n, n, '{REQUEST}', '{OUTCOME}'
         FROM ({rows} SELECT n FROM counted) AS numbered;
         INSERT INTO conversation (id, org, subject, app, context_id, root_id, format, epoch, inbox_written, open_tasks)
         VALUES ('c1', 'default', 'owner', 'dispatch', 'one', 'c1', 1, 1, 0, 0);
@@ -103,8 +104,9 @@ def a2a_pages(addresses, size):
     yield "A2A", page, ""
     yield "A2A, from the middle", page, f"pageToken={middle}"
     yield "A2A by contextId", page, "contextId=one"
-    yield "A2A by a common status", page, "status=TASK_STATE_COMPLETED"
-    yield "A2A by a rare status", page, "status=TASK_STATE_FAILED"
+    yield "A2A, completed", page, "status=TASK_STATE_COMPLETED"
+    yield "A2A, failed", page, "status=TASK_STATE_FAILED"
+    yield "A2A, working", page, "status=TASK_STATE_WORKING"
     yield "A2A by time", page, "statusTimestampAfter=1970-01-01T00:00:00.001Z"
 
 

@@ -6,6 +6,7 @@
 
 mod directory;
 mod link;
+mod pace;
 mod recall;
 pub(crate) mod reflex;
 mod steps;

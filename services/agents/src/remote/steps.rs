@@ -1,39 +1,29 @@
 //! Taking one step with a remote agent.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::sync::Arc;
 
 use dispatchd_a2a::{Outgoing, Report, Standing};
-use dispatchd_domain::{Activity, Code, Part, Question, Request, Result, Timestamp, ToolCall};
+use dispatchd_domain::{
+    Activity, Code, File, Part, Question, Request, Result, Timestamp, ToolCall,
+};
 use dispatchd_identity::token_hash;
 use dispatchd_peers::{Fault, Kind};
 use rand::distr::{Alphanumeric, SampleString};
 use serde_json::json;
 use tracing::Instrument;
 
-use super::{Next, Pursuit, Step, link::Link, recall::Recall};
+use super::{
+    Next, Pursuit, Step,
+    link::Link,
+    pace::{ATTEND, LONGEST_ABSENCE, Tries, response_limit},
+    recall::Recall,
+};
 use crate::{
     Agents, outlasting,
     tools::{Ran, artifact},
 };
 
-/// For this long after a message the turn stays awake, so that a quick answer is not kept waiting.
-const ATTEND: Duration = Duration::from_secs(10);
-/// A fault that may pass is tried again at once for this long.
-const INSIST: Duration = Duration::from_secs(3);
-/// For an agent that has said how long to wait.
-const INSIST_IF_BUSY: Duration = Duration::from_secs(30);
-/// The least and the most of `timeout` that the response to a message may take.
-const RESPONSE: (Duration, Duration) = (Duration::from_secs(10), Duration::from_mins(5));
-const FIRST_RETRY: Duration = Duration::from_millis(200);
-/// An agent that has a task of ours may be away for this long, as for a restart.
-const LONGEST_ABSENCE: Duration = Duration::from_mins(10);
 const MAX_FILES: usize = 20;
-const POLLS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_mins(1));
-/// These only make up for a push that was lost.
-const POLLS_BESIDE_PUSH: (Duration, Duration) = (Duration::from_secs(30), Duration::from_mins(5));
 
 pub(crate) async fn run(
     agents: &Arc<Agents>,
@@ -106,7 +96,7 @@ impl Pursuer<'_> {
             parts: answering.as_ref().map_or(&self.request.parts, |parts| parts),
             hops: self.request.hops(),
         };
-        let limit = self.link.connection.timeout.clamp(RESPONSE.0, RESPONSE.1);
+        let limit = response_limit(self.link.connection.timeout);
         let mut tries = Tries::new();
         let report = loop {
             let sent =
@@ -126,8 +116,7 @@ impl Pursuer<'_> {
                     if fault.kind == Kind::Moot
                         && let Some(task) = &pursuit.task =>
                 {
-                    match async { self.link.peer(&pursuit.interface).await?.look(task).await }.await
-                    {
+                    match self.look(&pursuit, task).await {
                         Ok(report) if !matches!(report.standing, Standing::Asks { .. }) => {
                             break report;
                         }
@@ -154,10 +143,8 @@ impl Pursuer<'_> {
 
     /// The call ends only when something has changed, so the journal does not grow with the wait.
     async fn wait(&mut self, pursuit: Pursuit) -> Result<Ran> {
-        // Without this rest, an agent that answers every other look would be asked without a pause.
-        let rested = pursuit.lost.map(|lost| lost.plus(rest(lost.since(pursuit.since), POLLS)));
-        if let Some(rested) = rested.filter(|rested| *rested > Timestamp::now()) {
-            return Ok(Ran::Later(rested));
+        if let Some(until) = pursuit.resting_until() {
+            return Ok(Ran::Later(until));
         }
         let task = pursuit.task.as_deref().unwrap_or_default();
         let looked = match self.attend(&pursuit, task).await {
@@ -169,11 +156,13 @@ impl Pursuer<'_> {
                 let is_pushed = Some(self.ask_for_pushes(&pursuit, task, public_url).await?);
                 return Ok(Next::Take(Step::Wait(Pursuit { is_pushed, ..pursuit })).into());
             }
-            None => async { self.link.peer(&pursuit.interface).await?.look(task).await }.await,
+            None => self.look(&pursuit, task).await,
         };
         match looked.map_err(|fault| self.link.judge(fault)) {
             Ok(report) => match self.follow(pursuit.clone(), report).await? {
-                Next::Take(Step::Wait(same)) if same == pursuit => Ok(self.later(&pursuit)),
+                Next::Take(Step::Wait(same)) if same == pursuit => {
+                    Ok(Ran::Later(pursuit.next_look(self.link.connection.timeout)))
+                }
                 next => Ok(next.into()),
             },
             Err(fault) if fault.may_pass() => self.lose(pursuit, fault, Step::Wait),
@@ -181,12 +170,13 @@ impl Pursuer<'_> {
         }
     }
 
+    async fn look(&mut self, pursuit: &Pursuit, task: &str) -> Result<Report, Fault> {
+        self.link.peer(&pursuit.interface).await?.look(task).await
+    }
+
     /// `None` once it is time to park.
     async fn attend(&mut self, pursuit: &Pursuit, task: &str) -> Option<Result<Report, Fault>> {
-        let left = ATTEND
-            .min(self.link.connection.timeout)
-            .checked_sub(Timestamp::now().since(pursuit.since));
-        let left = left.filter(|_| pursuit.lost.is_none() && pursuit.held.is_none())?;
+        let left = pursuit.attention_left(self.link.connection.timeout)?;
         let settled =
             |standing: &Standing| *standing != Standing::Working && !pursuit.has_answered(standing);
         let attending =
@@ -208,8 +198,9 @@ impl Pursuer<'_> {
         let url = format!("{public_url}/callbacks/{ours}/{token}");
         let set =
             async { self.link.peer(&pursuit.interface).await?.set_webhook(task, &url).await }.await;
-        let set = set.map_err(|fault| self.link.explain(fault));
-        Ok(set.inspect_err(|error| tracing::info!(%error, "a remote task is polled, since it takes no webhook")).is_ok())
+        let Err(fault) = set else { return Ok(true) };
+        tracing::info!(error = %self.link.explain(fault), "a remote task is polled, since it takes no webhook");
+        Ok(false)
     }
 
     async fn follow(&self, mut pursuit: Pursuit, report: Report) -> Result<Next> {
@@ -245,25 +236,11 @@ impl Pursuer<'_> {
                 return Err(link.sentence(Code::RemoteFailed, &late));
             }
             Standing::Working | Standing::Asks { .. } => {}
-            Standing::Answered { mut text, files } => {
-                link.redactor.text(&mut text);
-                if files.len() > MAX_FILES {
-                    text += &format!(
-                        "\n\n[It sent {} files, and only the first {MAX_FILES} are kept.]",
-                        files.len()
-                    );
-                }
-                for (place, file) in files.into_iter().take(MAX_FILES).enumerate() {
-                    let kept = artifact::hand_over(
-                        agents,
-                        request,
-                        &format!("{}:{place}", request.task),
-                        file,
-                    )
-                    .await;
-                    text += &format!("\n\n[{}]", kept.unwrap_or_else(|error| error.message));
-                }
-                return Ok(Next::Answer { context: pursuit.context, text: text.trim().to_owned() });
+            Standing::Answered { text, files } => {
+                return Ok(Next::Answer {
+                    context: pursuit.context,
+                    text: self.deliver(text, files).await,
+                });
             }
             Standing::Failed(how) => {
                 outlasting(|| agents.store.task_set_recall(&request.task, None)).await?;
@@ -272,6 +249,23 @@ impl Pursuer<'_> {
             Standing::Stuck(how) => return Err(link.sentence(Code::RemoteFailed, &how)),
         }
         Ok(Next::Take(Step::Wait(pursuit)))
+    }
+
+    /// Hands the files to the person, and gives the answer with a word on each.
+    async fn deliver(&self, mut text: String, files: Vec<File>) -> String {
+        self.link.redactor.text(&mut text);
+        if files.len() > MAX_FILES {
+            text += &format!(
+                "\n\n[It sent {} files, and only the first {MAX_FILES} are kept.]",
+                files.len()
+            );
+        }
+        for (place, file) in files.into_iter().take(MAX_FILES).enumerate() {
+            let source = format!("{}:{place}", self.request.task);
+            let kept = artifact::hand_over(self.agents, self.request, &source, file).await;
+            text += &format!("\n\n[{}]", kept.unwrap_or_else(|error| error.message));
+        }
+        text.trim().to_owned()
     }
 
     /// The agent has not answered, and `step` is to be taken again.
@@ -284,7 +278,9 @@ impl Pursuer<'_> {
         let (now, longest) = (Timestamp::now(), LONGEST_ABSENCE.min(self.link.connection.timeout));
         match pursuit.lost {
             None => Ok(Next::Take(step(Pursuit { lost: Some(now), ..pursuit })).into()),
-            Some(lost) if now.since(lost) < longest => Ok(self.later(&pursuit)),
+            Some(lost) if now.since(lost) < longest => {
+                Ok(Ran::Later(pursuit.next_look(self.link.connection.timeout)))
+            }
             Some(_) => {
                 let gone = format!(
                     "has been out of reach for {longest:?}, so what became of the request is unknown: {}.",
@@ -293,19 +289,6 @@ impl Pursuer<'_> {
                 Err(self.link.sentence(Code::OutcomeUnknown, &gone))
             }
         }
-    }
-
-    fn later(&self, pursuit: &Pursuit) -> Ran {
-        let (now, is_pushed) =
-            (Timestamp::now(), pursuit.is_pushed == Some(true) && pursuit.lost.is_none());
-        let began = pursuit.lost.unwrap_or(pursuit.since);
-        let next =
-            now.plus(rest(now.since(began), if is_pushed { POLLS_BESIDE_PUSH } else { POLLS }));
-        Ran::Later(if pursuit.held.is_some() {
-            next
-        } else {
-            next.min(began.plus(self.link.connection.timeout))
-        })
     }
 }
 
@@ -317,11 +300,6 @@ impl Pursuit {
     }
 }
 
-/// The longer it has taken, the less often it is asked.
-fn rest(taken: Duration, (shortest, longest): (Duration, Duration)) -> Duration {
-    (taken / 4).clamp(shortest, longest)
-}
-
 fn digest(id: &str, question: &Question) -> String {
     token_hash(&json!([id, question]).to_string())
 }
@@ -329,30 +307,5 @@ fn digest(id: &str, question: &Question) -> String {
 impl From<Next> for Ran {
     fn from(next: Next) -> Self {
         Self::Gave(json!(next).to_string())
-    }
-}
-
-struct Tries {
-    began: Instant,
-    pause: Duration,
-}
-
-impl Tries {
-    fn new() -> Self {
-        Self { began: Instant::now(), pause: FIRST_RETRY }
-    }
-
-    /// Waits, if there is to be another try.
-    async fn again(&mut self, fault: &Fault) -> bool {
-        let (pause, most) = match fault.kind {
-            Kind::Busy(asked) => (self.pause.max(asked), INSIST_IF_BUSY),
-            _ => (self.pause, INSIST),
-        };
-        let is_worth_it = fault.may_pass() && self.began.elapsed().saturating_add(pause) < most;
-        if is_worth_it {
-            tokio::time::sleep(pause).await;
-            self.pause *= 2;
-        }
-        is_worth_it
     }
 }
