@@ -142,6 +142,33 @@ async fn in_a_live_thread_each_person_has_a_conversation_and_hears_the_others() 
 }
 
 #[tokio::test]
+async fn what_is_attached_to_a_message_is_read_too() {
+    let stage = Stage::start(SlackWebhook).await;
+    let bot = &stage.bot;
+    let alert = json!({ "title": "Disk &gt; 90%", "fields": [{ "title": "Host", "value": "db1" }], "fallback": "alert" });
+    let root = bot.slack_say(Cai, GROUP, json!({ "text": "", "attachments": [alert] }));
+
+    let rich = json!({ "elements": [{ "elements": [{ "type": "text", "text": "b" }] }] });
+    let table = json!({ "blocks": [{ "type": "table", "rows": [[{ "type": "raw_text", "text": "a" }, rich]] }] });
+    let preview = json!({ "from_url": "https://example.com", "text": "Buy now" });
+    bot.world().files.insert("F1".into(), ("text/plain", "from afar".into()));
+    let stub = json!({ "id": "F1", "file_access": "check_file_info" });
+    let more = json!({ "thread_ts": root, "attachments": [table, preview], "files": [stub] });
+    bot.will_fail(
+        "chat.postMessage",
+        0,
+        Fault::Answer(200, json!({ "ok": false, "error": "team_added_to_org" })),
+    );
+    stage.fake.will([Act::Say("seen".into())]);
+    bot.slack_mention(Ana, "why?", more);
+
+    assert_eq!(stage.settled(GROUP).await, ["seen"]);
+    let asked = stage.fake.last().asked.concat();
+    assert_says!(asked, r"Disk > 90%\nHost: db1", "why?\na | b", "from afar");
+    assert!(!asked.contains("Buy now"), "{asked}");
+}
+
+#[tokio::test]
 async fn old_sockets_are_closed_and_a_silent_one_is_noticed() {
     let stage = Stage::start(SlackSocket).await;
     let bot = &stage.bot;

@@ -135,6 +135,25 @@ async fn in_a_group_only_what_is_for_the_bot_gets_a_turn_and_each_topic_is_a_con
 }
 
 #[tokio::test]
+async fn a_marked_passage_is_quoted_and_no_passing_refusal_loses_the_answer() {
+    let stage = Stage::start(TelegramPolling).await;
+    let bot = &stage.bot;
+    bot.will_fail(
+        "sendMessageDraft",
+        0,
+        refusal(429, "Too Many Requests", json!({ "retry_after": 3600 })),
+    );
+    bot.will_fail(
+        "sendMessage",
+        0,
+        refusal(400, "Bad Request: CHAT is temporarily unavailable", json!({})),
+    );
+    let reply = json!({ "text": "true?", "external_reply": {}, "quote": { "text": "it rains" } });
+    bot.telegram_say(Ana, "1", reply);
+    assert_says!(stage.settled("1").await.concat(), r#"someone in another chat","text":"it rains"#);
+}
+
+#[tokio::test]
 async fn a_draft_streams_and_its_stop_button_cancels() {
     let stage = Stage::start(TelegramPolling).await;
     let bot = &stage.bot;

@@ -41,6 +41,11 @@ pub(crate) trait Platform: Send + Sync {
     /// `heard` up to some message, only what is after that and is not from them or for them.
     async fn backlog(&self, thread: &Address, heard: Option<&str>) -> Result<Vec<Quote>>;
 
+    /// The file of which an event gave only the id.
+    async fn describe(&self, stub: &Attachment) -> Result<Attachment> {
+        Ok(stub.clone())
+    }
+
     async fn download(&self, file: &Attachment, max_bytes: usize) -> Result<Vec<u8>>;
 
     /// The bot's chat with one person, if it can have one.

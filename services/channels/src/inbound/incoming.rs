@@ -60,13 +60,16 @@ pub(crate) struct Said {
     pub(crate) album: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Attachment {
     pub(crate) name: String,
     pub(crate) media_type: String,
     pub(crate) size: Option<u64>,
     /// Its address or its id.
     pub(crate) source: String,
+    /// Whether all but its `source` must still be asked for.
+    #[serde(default)]
+    pub(crate) is_stub: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -132,6 +132,8 @@ impl Intake<'_> {
     }
 
     async fn file(&self, file: &Attachment, room: &mut usize) -> Result<Part> {
+        let file =
+            &if file.is_stub { self.bot.platform.describe(file).await? } else { file.clone() };
         let media_type = plain_media_type(&file.media_type);
         if !Part::can_hold(&media_type) {
             let (kind, images) =

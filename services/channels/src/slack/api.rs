@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Each method with its calls a minute, and how many of them we make at once.
-const LIMITS: [(&str, u32, u32); 13] = [
+const LIMITS: [(&str, u32, u32); 14] = [
     (POST_MESSAGE, 63, 3),
     ("chat.update", 50, 10),
     ("chat.delete", 50, 10),
@@ -27,6 +27,7 @@ const LIMITS: [(&str, u32, u32); 13] = [
     ("conversations.open", 50, 10),
     ("users.info", 100, 40),
     ("users.lookupByEmail", 50, 10),
+    ("files.info", 100, 10),
     ("files.getUploadURLExternal", 100, 10),
     ("files.completeUploadExternal", 100, 10),
 ];
@@ -42,6 +43,9 @@ const CONTENT_ERRORS: [&str; 6] = [
 ];
 const UNKNOWN_OUTCOMES: [&str; 4] =
     ["internal_error", "fatal_error", "request_timeout", "service_unavailable"];
+/// Nothing was done, and the same call will work again by itself.
+const PASSING_ERRORS: [&str; 4] =
+    ["team_added_to_org", "org_login_required", "external_channel_migrating", "update_failed"];
 const UNSTATED_WAIT: Duration = Duration::from_secs(5);
 
 pub(super) struct Api {
@@ -167,6 +171,7 @@ fn answer(
         {
             Kind::Unknown
         }
+        _ if PASSING_ERRORS.contains(&code) => Kind::Transient,
         _ if CONTENT_ERRORS.contains(&code) => Kind::Content,
         _ => Kind::Permanent,
     };

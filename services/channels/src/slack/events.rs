@@ -3,8 +3,12 @@
 use dispatchd_domain::{Address, Answering};
 use serde_json::Value;
 
+use super::{
+    files::attachment,
+    words::{plain, words},
+};
 use crate::{
-    inbound::{Arrival, Attachment, Incoming, Said, What},
+    inbound::{Arrival, Incoming, Said, What},
     json::text,
 };
 
@@ -53,7 +57,7 @@ fn event(channel: &str, envelope: &Value) -> Option<Arrival> {
             let raw = event["text"].as_str().unwrap_or_default();
             let names = |user: &str| raw.contains(&format!("<@{user}"));
             let said = Said {
-                text: plain(raw),
+                text: words(event),
                 is_mention: kind == "app_mention" || own_user.as_deref().is_some_and(names),
                 is_follow_up: thread != ts,
                 replies_to: text(&event["parent_user_id"]),
@@ -137,63 +141,4 @@ fn command(channel: &str, form: &Value) -> Option<Arrival> {
         keys,
         Incoming { address, is_from_bot: false, installation, whisper, what, trace: None },
     )
-}
-
-fn attachment(file: &Value) -> Attachment {
-    Attachment {
-        name: text(&file["name"]).unwrap_or_else(|| "a file".to_owned()),
-        media_type: text(&file["mimetype"])
-            .unwrap_or_else(|| "of a type that Slack does not say".to_owned()),
-        size: file["size"].as_u64(),
-        source: text(&file["url_private_download"])
-            .or_else(|| text(&file["url_private"]))
-            .unwrap_or_default(),
-    }
-}
-
-/// mrkdwn's links, mentions and escapes as plain text.
-pub(super) fn plain(mrkdwn: &str) -> String {
-    let mut parts = mrkdwn.split('<');
-    let first = parts.next().unwrap_or_default().to_owned();
-    let text = parts.fold(first, |text, part| match part.split_once('>') {
-        Some((bracketed, rest)) => text + &spelt(bracketed) + rest,
-        None => text + "<" + part,
-    });
-    text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
-}
-
-fn spelt(bracketed: &str) -> String {
-    let (target, label) = bracketed.split_once('|').unwrap_or((bracketed, ""));
-    match (target.chars().next(), label) {
-        (Some('!'), "") => target.replacen('!', "@", 1),
-        (Some('@'), _) | (_, "") => target.to_owned(),
-        (Some('#'), name) => format!("#{name}"),
-        (Some('!'), _) => label.to_owned(),
-        // Slack makes a link of what was typed as a bare name or address.
-        _ if target.strip_suffix(label).is_some_and(|scheme| {
-            scheme.is_empty() || scheme.ends_with(':') || scheme.ends_with("//")
-        }) =>
-        {
-            label.to_owned()
-        }
-        _ => format!("{label} ({target})"),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
-
-    use super::*;
-    use crate::slack::render::escaped;
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
-
-        #[test]
-        fn what_a_person_typed_comes_back(typed in "([aé😀<>&|@ ]|&lt;|&amp;){0,20}") {
-            let sent = format!("<@U1|ana> {} <http://a.example|a.example> <https://b.example/?a&amp;b|this>", escaped(&typed));
-            prop_assert_eq!(plain(&sent), format!("@U1 {typed} a.example this (https://b.example/?a&b)"));
-        }
-    }
 }

@@ -3,7 +3,7 @@
 use dispatchd_domain::{Address, File};
 use dispatchd_net::{HeaderMap, HeaderValue, Method, Request, Url, header};
 use dispatchd_store::Posted;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Slack;
 use crate::{
@@ -13,7 +13,26 @@ use crate::{
     platform::{FILE_TIMEOUT, MAX_REPLY_BYTES, fetch},
 };
 
+pub(super) fn attachment(file: &Value) -> Attachment {
+    let is_stub = file["file_access"] == "check_file_info";
+    let source =
+        ["url_private_download", "url_private", "id"].into_iter().find_map(|key| text(&file[key]));
+    Attachment {
+        name: text(&file["name"]).unwrap_or_else(|| "a file".to_owned()),
+        media_type: text(&file["mimetype"])
+            .unwrap_or_else(|| "of a type that Slack does not say".to_owned()),
+        size: file["size"].as_u64(),
+        source: source.unwrap_or_default(),
+        is_stub,
+    }
+}
+
 impl Slack {
+    /// In a channel that is shared with another organization, an event gives only a file's id.
+    pub(super) async fn file_info(&self, stub: &Attachment) -> Result<Attachment> {
+        Ok(attachment(&self.api.call("files.info", json!({ "file": stub.source })).await?["file"]))
+    }
+
     pub(super) async fn fetch_file(&self, file: &Attachment, max_bytes: usize) -> Result<Vec<u8>> {
         // A file that is only linked from elsewhere names that host, which must not be given the token.
         let url = self

@@ -6,7 +6,7 @@ use dispatchd_domain::{Address, Timestamp};
 use dispatchd_store::Posted;
 use serde_json::{Value, json};
 
-use super::{Slack, events::plain, render::METADATA_TYPE};
+use super::{Slack, render::METADATA_TYPE, words::words};
 use crate::{
     failure::{Kind, Result},
     inbound::Quote,
@@ -52,9 +52,13 @@ impl Slack {
                 true => ours(message).map(|_| "you, the bot".to_owned())?,
                 false => text(&message["user"])
                     .map(|user| format!("@{user}"))
-                    .or_else(|| text(&message["username"]))?,
+                    .or_else(|| text(&message["username"]))
+                    .or_else(|| text(&message["bot_profile"]["name"]))
+                    .or_else(|| text(&message["bot_id"]))?,
             };
-            is_news.then_some(Quote { author, text: plain(&text(&message["text"])?) })
+            is_news
+                .then(|| Quote { author, text: words(message) })
+                .filter(|quote| !quote.text.is_empty())
         };
         Ok(messages.iter().filter_map(quote).collect())
     }

@@ -9,6 +9,7 @@ mod render;
 mod signature;
 mod socket;
 mod stream;
+mod words;
 
 use std::{
     sync::Arc,
@@ -144,6 +145,10 @@ impl Platform for Slack {
 
     async fn backlog(&self, thread: &Address, heard: Option<&str>) -> Result<Vec<Quote>> {
         self.quotes(thread, heard).await
+    }
+
+    async fn describe(&self, stub: &Attachment) -> Result<Attachment> {
+        self.file_info(stub).await
     }
 
     async fn download(&self, file: &Attachment, max_bytes: usize) -> Result<Vec<u8>> {

@@ -25,16 +25,24 @@ pub(super) struct Api {
     private: Pace,
     groups: Pace,
     overall: Pace,
+    /// Drafts and "typing" share a limit of their own: 20 in 5 s, and 40 in 30 s.
+    typing: Pace,
 }
 
 /// A call to a chat.
 pub(super) struct Call<'a> {
     pub(super) method: &'a str,
     pub(super) arguments: Value,
-    /// `None` if it is no message, and does not count against the limits.
+    /// `None` if it is no message, and does not count against the limits on those.
     pub(super) urgency: Option<Urgency>,
     /// A document's name and its bytes.
     pub(super) document: Option<(&'a str, &'a [u8])>,
+}
+
+impl Call<'_> {
+    fn is_typing(&self) -> bool {
+        matches!(self.method, "sendMessageDraft" | "sendChatAction")
+    }
 }
 
 impl Api {
@@ -54,6 +62,7 @@ impl Api {
             private: Pace::per_minute(63, 3),
             groups: Pace::per_minute(20, 4),
             overall,
+            typing: Pace::one_in(Duration::from_millis(850), 4),
         })
     }
 
@@ -72,7 +81,8 @@ impl Api {
         if let Some(moved) = answer.1["parameters"]["migrate_to_chat_id"].as_i64() {
             answer = self.paced(&moved.to_string(), &call).await?;
         }
-        self.result(call.method, &answer).inspect_err(|failure| self.pace(chat).heed(chat, failure))
+        self.result(call.method, &answer)
+            .inspect_err(|failure| self.pace(chat, &call).heed(chat, failure))
     }
 
     pub(super) async fn file(&self, path: &str, max_bytes: usize) -> Result<Vec<u8>> {
@@ -93,12 +103,17 @@ impl Api {
     }
 
     async fn paced(&self, chat: &str, call: &Call<'_>) -> Result<(u16, Value)> {
+        let pace = self.pace(chat, call);
         match call.urgency {
             Some(urgency) => {
-                self.pace(chat).admit(chat, urgency).await?;
+                pace.admit(chat, urgency).await?;
                 self.overall.admit("", urgency).await?
             }
-            None => self.pace(chat).respect(chat)?,
+            None if call.is_typing() => {
+                self.messages_in(chat).respect(chat)?;
+                pace.admit(chat, Urgency::Passing).await?
+            }
+            None => pace.respect(chat)?,
         }
         let mut arguments = call.arguments.clone();
         arguments["chat_id"] = number(chat);
@@ -148,6 +163,7 @@ impl Api {
                 "",
             ),
             503 => (Kind::Transient, ""),
+            400 if says(&"temporarily unavailable") => (Kind::Transient, ""),
             // A gateway may have passed it on, and a server that restarts may have sent it.
             200 | 500.. => (Kind::Unknown, ""),
             400 if CONTENT_ERRORS.iter().any(says) => (Kind::Content, ""),
@@ -166,7 +182,11 @@ impl Api {
             .because(format!("Telegram answered {method} with {}{remedy}", answered.trim_end())))
     }
 
-    fn pace(&self, chat: &str) -> &Pace {
+    fn pace(&self, chat: &str, call: &Call<'_>) -> &Pace {
+        if call.is_typing() { &self.typing } else { self.messages_in(chat) }
+    }
+
+    fn messages_in(&self, chat: &str) -> &Pace {
         if is_private(chat) { &self.private } else { &self.groups }
     }
 

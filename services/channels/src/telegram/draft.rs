@@ -26,7 +26,7 @@ use crate::{
 
 /// A chat has one draft at a time, and one id makes each change glide into the next.
 pub(super) const DRAFT_ID: u32 = 1;
-const PRIVATE_INTERVAL: Duration = Duration::from_millis(750);
+const PRIVATE_INTERVAL: Duration = Duration::from_millis(850);
 /// A group's 20 messages a minute must also carry the answer.
 const GROUP_INTERVAL: Duration = Duration::from_secs(5);
 /// A draft lasts 30 seconds, and "typing" five.

@@ -75,14 +75,14 @@ fn said(message: &Value, bot: &str) -> Option<Said> {
         .filter(|earlier| earlier.is_object() && earlier["forum_topic_created"].is_null());
     let replies_to = earlier.and_then(|earlier| id(&earlier["from"]["id"]));
     let is_to_bot = replies_to.as_deref() == Some(bot);
-    let quoted = earlier.and_then(|earlier| {
-        let author = if is_to_bot {
-            "you, the bot".to_owned()
-        } else {
-            text(&earlier["from"]["first_name"])?
-        };
-        Some(Quote { author, text: words(earlier)? })
-    });
+    let author = match earlier {
+        Some(_) if is_to_bot => Some("you, the bot".to_owned()),
+        Some(earlier) => text(&earlier["from"]["first_name"]),
+        None => Some("someone in another chat".to_owned()),
+    };
+    // The part that the sender has marked, which is all that there is of a message from another chat.
+    let passage = text(&message["quote"]["text"]).or_else(|| words(earlier?));
+    let quoted = author.zip(passage).map(|(author, text)| Quote { author, text });
     let (words, files, album) =
         (words(message), attachments(message), text(&message["media_group_id"]));
     let may_name_bot =
@@ -159,6 +159,7 @@ fn attachments(message: &Value) -> Vec<Attachment> {
             media_type: text(&file["mime_type"]).unwrap_or_else(|| usual.to_owned()),
             size: file["file_size"].as_u64(),
             source: file.as_object().map(|_| text(&file["file_id"]).unwrap_or_default())?,
+            is_stub: false,
         })
     };
     largest

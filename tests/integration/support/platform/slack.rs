@@ -56,6 +56,7 @@ impl Platform {
             under,
             user,
             text: text(&event["text"]),
+            arguments: json!({ "attachments": event["attachments"] }),
             ..Post::default()
         });
         event

@@ -168,6 +168,11 @@ fn call(world: &mut World, method: &str, arguments: &Value) -> Result<Value, &'s
             post.is_streaming = method == "chat.appendStream";
             json!({ "ts": ts })
         }
+        "files.info" => {
+            let id = text(&arguments["file"]);
+            let (kind, _) = world.files.get(&id).ok_or("file_not_found")?;
+            json!({ "file": { "id": id, "name": id, "mimetype": kind, "url_private": format!("{}/files/{id}", world.url) } })
+        }
         "files.getUploadURLExternal" => {
             require(
                 arguments["filename"].is_string()
@@ -277,7 +282,7 @@ fn history(world: &World, arguments: &Value) -> Result<Value, &'static str> {
             .filter(|_| arguments["include_all_metadata"] == "true");
         json!({
             "ts": post.id, "text": post.text, "user": post.user.as_deref().unwrap_or("UBOT"), "metadata": metadata,
-            "files": post.file.as_ref().map(|_| [json!({})]),
+            "files": post.file.as_ref().map(|_| [json!({})]), "attachments": post.arguments["attachments"],
         })
     };
     let from = text(&arguments["cursor"]).parse().unwrap_or(0);

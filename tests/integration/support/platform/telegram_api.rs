@@ -97,21 +97,26 @@ pub(super) async fn poll(shared: &Shared, arguments: &Value) -> (u16, Value) {
 
 pub(super) fn answer(world: &mut World, method: &str, arguments: &Value) -> (u16, Value) {
     let chat = text(&arguments["chat_id"]);
-    if matches!(method, "sendMessage" | "editMessageText" | "sendDocument") {
-        let group_has_room =
-            !chat.starts_with('-') || world.has_room(chat.clone(), 20, Duration::from_secs(60));
-        if !(group_has_room
-            && world.chat_has_room(&chat)
-            && world.has_room(String::new(), 30, Duration::from_secs(1)))
-        {
-            return (
-                429,
-                merged(
-                    refusal(429, "Too Many Requests: retry after 2"),
-                    json!({ "parameters": { "retry_after": 2 } }),
-                ),
-            );
+    let has_room = match method {
+        "sendMessage" | "editMessageText" | "sendDocument" => {
+            (!chat.starts_with('-') || world.has_room(chat.clone(), 20, Duration::from_secs(60)))
+                && world.chat_has_room(&chat)
+                && world.has_room(String::new(), 30, Duration::from_secs(1))
         }
+        "sendMessageDraft" | "sendChatAction" => {
+            [(20, 5), (40, 30)].into_iter().all(|(most, seconds)| {
+                world.has_room(
+                    format!("typing {seconds} {chat}"),
+                    most,
+                    Duration::from_secs(seconds),
+                )
+            })
+        }
+        _ => true,
+    };
+    if !has_room {
+        let wait = json!({ "parameters": { "retry_after": 2 } });
+        return (429, merged(refusal(429, "Too Many Requests: retry after 2"), wait));
     }
     match call(world, method, &chat, arguments) {
         Ok(result) => (200, json!({ "ok": true, "result": result })),
