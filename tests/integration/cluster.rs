@@ -62,6 +62,31 @@ async fn an_envelope_starts_a_delegation_on_another_process() {
 
 #[tokio::test]
 #[ignore = "needs Postgres and NATS: use tests/run"]
+async fn progress_is_published_only_for_those_who_follow_it() {
+    let fake = Fake::start();
+    let site = Site::with_fake(Engine::Cluster, &fake).await;
+    let (worker, other) = (site.serve().await, site.serve().await);
+    let nats = nats().await;
+    let mut events = nats.subscribe(format!("dispatchd.{}.task.>", site.name)).await.unwrap();
+    nats.flush().await.unwrap();
+    until("the node has heard of no listener", async || {
+        let task = worker.ask("hi").await;
+        let mut own =
+            (&mut events).filter(|event| std::future::ready(event.subject.contains(id(&task))));
+        own.next().await.unwrap().subject.ends_with(".outcome")
+    })
+    .await;
+
+    fake.will([Act::SayHalf("first second")]);
+    let id = worker.begin(message("hi")).await;
+    let mut stream = other.stream("SubscribeToTask", json!({ "id": id })).await;
+    stream.read_until(|stream| stream.artifact() == "first ").await;
+    fake.open_gate();
+    assert_eq!(said(&stream.finish().await), "first second");
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres and NATS: use tests/run"]
 async fn a_big_message_goes_by_reference() {
     let fake = Fake::start();
     let site = Site::with_fake(Engine::Cluster, &fake).await;

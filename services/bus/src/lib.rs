@@ -44,7 +44,7 @@ pub struct Bus {
 
 enum Transport {
     Local(Local),
-    Nats(Box<Nats>),
+    Nats(Arc<Nats>),
 }
 
 impl Bus {
@@ -53,10 +53,10 @@ impl Bus {
     }
 
     pub async fn over_nats(settings: NatsSettings<'_>) -> Result<Self> {
-        Ok(Self {
-            listeners: Arc::default(),
-            transport: Transport::Nats(Box::new(Nats::connect(settings).await?)),
-        })
+        let (listeners, nats) =
+            (Arc::<Listeners>::default(), Arc::new(Nats::connect(settings).await?));
+        tokio::spawn(Nats::keep_reminding(Arc::downgrade(&nats), listeners.clone()));
+        Ok(Self { listeners, transport: Transport::Nats(nats) })
     }
 
     /// Whether it is connected to NATS, if it uses that.

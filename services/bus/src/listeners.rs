@@ -50,6 +50,13 @@ impl Listeners {
         Listener { listeners: self.clone(), task: task.clone(), events, _relay: relay }
     }
 
+    /// The tasks whose progress is wanted.
+    pub(crate) fn followed(&self) -> Vec<TaskId> {
+        let wants_all = |(interest, _): &(Interest, _)| *interest == Interest::Everything;
+        let followed = self.0.iter().filter(|listeners| listeners.iter().any(wants_all));
+        followed.map(|listeners| listeners.key().clone()).collect()
+    }
+
     pub(crate) fn deliver(&self, task: &TaskId, event: &Event) {
         let Some(listeners) = self.0.get(task) else { return };
         for (interest, sender) in listeners.iter() {

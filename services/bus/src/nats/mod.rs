@@ -1,11 +1,12 @@
 //! The bus over NATS: envelopes on a JetStream work queue, all else on core subjects.
 
+mod audience;
 mod connect;
 mod outsiders;
 mod queue;
 mod seal;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use async_nats::{Client, HeaderMap, connection::State};
 use bytes::Bytes;
@@ -14,19 +15,25 @@ use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::sync::{mpsc, oneshot};
 
 pub(crate) use self::queue::Receipt;
+use self::{
+    audience::{Audience, REMINDER},
+    queue::Queue,
+    seal::Seal,
+};
 pub use self::{
     connect::{NatsFiles, NatsSettings},
     outsiders::Responder,
 };
-use self::{queue::Queue, seal::Seal};
-use crate::{Delivery, Envelope, Interest, Signal};
+use crate::{Delivery, Envelope, Interest, Signal, listeners::Listeners};
 
 /// How much waits for a slow or absent server before messages are dropped.
 const OUTGOING: usize = 8192;
+/// Well within the megabyte that a message may have.
+const TASKS_IN_A_REMINDER: usize = 1000;
 
 pub(crate) struct Nats {
     client: Client,
@@ -35,6 +42,16 @@ pub(crate) struct Nats {
     queue: Arc<Queue>,
     seal: Seal,
     outgoing: mpsc::Sender<Outgoing>,
+    audience: Arc<Audience>,
+}
+
+/// What nodes tell each other. It shares a subject, so that a listener is known before its request for a replay.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Word {
+    Following(Vec<TaskId>),
+    #[serde(untagged)]
+    Signal(Signal),
 }
 
 enum Outgoing {
@@ -63,7 +80,19 @@ impl Nats {
 
         let (outgoing, pending) = mpsc::channel(OUTGOING);
         tokio::spawn(pump(client.clone(), pending));
-        Ok(Self { client, prefix, queue, seal, outgoing })
+        Ok(Self { client, prefix, queue, seal, outgoing, audience: Arc::new(Audience::new()) })
+    }
+
+    /// Tells the other nodes what is followed here, for as long as this one is in use.
+    pub(crate) async fn keep_reminding(this: Weak<Self>, listeners: Arc<Listeners>) {
+        loop {
+            tokio::time::sleep(REMINDER).await;
+            let Some(nats) = this.upgrade() else { return };
+            nats.audience.forget_the_gone();
+            for tasks in listeners.followed().chunks(TASKS_IN_A_REMINDER) {
+                nats.say(None, &Word::Following(tasks.to_vec()));
+            }
+        }
     }
 
     pub(crate) fn is_up(&self) -> bool {
@@ -88,18 +117,29 @@ impl Nats {
     }
 
     pub(crate) fn signal(&self, node: Option<&NodeId>, signal: &Signal) {
-        self.tell(format!("{}.node.{}", self.prefix, node.map_or("all", NodeId::as_str)), signal);
+        self.say(node, &Word::Signal(signal.clone()));
     }
 
     pub(crate) fn signals(&self, node: &NodeId) -> BoxStream<'static, Signal> {
         let subject = |name: &str| format!("{}.node.{name}", self.prefix);
-        Box::pin(stream::select(self.hear(subject(node.as_str())), self.hear(subject("all"))))
+        let words = stream::select(self.hear(subject(node.as_str())), self.hear(subject("all")));
+        let audience = self.audience.clone();
+        Box::pin(words.filter_map(move |word| {
+            std::future::ready(match word {
+                Word::Signal(signal) => Some(signal),
+                Word::Following(tasks) => {
+                    audience.note(tasks);
+                    None
+                }
+            })
+        }))
     }
 
     pub(crate) fn publish(&self, task: &TaskId, event: &Event) {
         let kind = match Interest::in_event(event) {
             Interest::Outcome => "outcome",
-            Interest::Everything => "progress",
+            Interest::Everything if self.audience.may_follow(task) => "progress",
+            Interest::Everything => return,
         };
         self.tell(format!("{}.task.{task}.{kind}", self.prefix), event);
     }
@@ -107,9 +147,16 @@ impl Nats {
     pub(crate) fn events(&self, task: &TaskId, interest: Interest) -> BoxStream<'static, Event> {
         let kind = match interest {
             Interest::Outcome => "outcome",
-            Interest::Everything => "*",
+            Interest::Everything => {
+                self.say(None, &Word::Following(vec![task.clone()]));
+                "*"
+            }
         };
         self.hear(format!("{}.task.{task}.{kind}", self.prefix))
+    }
+
+    fn say(&self, node: Option<&NodeId>, word: &Word) {
+        self.tell(format!("{}.node.{}", self.prefix, node.map_or("all", NodeId::as_str)), word);
     }
 
     fn tell(&self, subject: String, message: &impl Serialize) {
