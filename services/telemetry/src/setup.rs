@@ -58,8 +58,9 @@ impl Telemetry {
         let has_spans = settings.export.is_some() || settings.format == LogFormat::Json;
         let provider = has_spans.then(|| provider(settings.export)).transpose()?;
         // Log lines stay out of spans, since they may quote what someone wrote.
-        let our_spans =
-            filter_fn(|site| site.is_span() && site.target().starts_with("dispatchd_telemetry"));
+        let our_spans = filter_fn(move |site| {
+            has_spans && site.is_span() && site.target().starts_with("dispatchd_telemetry")
+        });
         let spans = provider.as_ref().map(|provider| {
             tracing_opentelemetry::layer()
                 .with_tracer(provider.tracer(SERVICE))
@@ -67,8 +68,9 @@ impl Telemetry {
                 .with_target(false)
                 .with_threads(false)
                 .with_tracked_inactivity(false)
-                .with_filter(our_spans.with_max_level_hint(LevelFilter::INFO))
         });
+        // An absent layer with no filter of its own would have every span made, for nobody.
+        let spans = spans.with_filter(our_spans.with_max_level_hint(LevelFilter::INFO));
         genai::capture_content(settings.captures_content && settings.export.is_some());
 
         let subscriber = tracing_subscriber::registry().with(logs.with_filter(events)).with(spans);
