@@ -108,9 +108,11 @@ async fn a_fault_at_every_commit_of_a_budget_and_a_question(engine: Engine) {
 async fn a_fault_at_every_commit_of_a_compaction(engine: Engine) {
     at_every_commit(engine, "", async |run| {
         answer(&run.send("shop", message_in("c", &"word ".repeat(1500))).await);
-        assert_eq!(answer(&run.send("shop", message_in("c", "hi")).await), "echo: hi");
+        let task = run.send("shop", message_in("c", "hi")).await;
         run.settles(2).await;
-        assert_says!(run.fake.last().asked[0], "a summary of");
+        let [asked] = <[_; 1]>::try_from(run.fake.last().asked).unwrap();
+        assert_says!(asked, "a summary of", " bytes\n\nhi");
+        assert_eq!(answer(&task), format!("echo: {asked}"));
         assert_eq!(run.site.count(r#"journal WHERE entry LIKE '{"compacted"%'"#).await, 1);
     })
     .await;

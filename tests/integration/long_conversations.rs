@@ -131,7 +131,8 @@ async fn a_long_turn_keeps_its_request_and_its_sub_agents_even_with_no_summary()
     // Each request for a summary takes one of these, and so gets a call and no text.
     fake.will(vec![Act::call("talk", json!({})); 12]);
     answer(&shop.send(message_in("c", "the long job")).await);
-    assert_eq!(fake.last().asked[1..], ["detach - call slow-read", "the long job"]);
+    let asked = fake.last().asked.join("\n\n");
+    assert!(asked.ends_with("\n\ndetach - call slow-read\n\nthe long job"), "{asked}");
     let has_excerpts =
         |first: &String| first.contains("summary:]") && first.contains("Person: detach");
     assert!(fake.record().seen.iter().any(|seen| has_excerpts(&seen.asked[0])));

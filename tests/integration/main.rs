@@ -32,6 +32,7 @@ mod docs;
 mod durability;
 mod events;
 mod faults;
+mod fsync;
 mod identity;
 mod layout;
 mod long_conversations;

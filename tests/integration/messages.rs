@@ -37,9 +37,9 @@ async fn messages_that_come_mid_turn_are_given_at_the_next_step(engine: Engine) 
     assert_eq!(fake.record().seen.len(), 2, "no second turn has begun");
     fake.open_gate();
     for id in ids {
-        assert_eq!(answer(&server.ended(&id).await), "echo: four");
+        assert_eq!(answer(&server.ended(&id).await), "echo: two\n\nfour");
     }
-    assert_eq!(fake.last().asked, ["ask shop call slow-charge", "two", "four"]);
+    assert_eq!(fake.last().asked, ["ask shop call slow-charge", "two\n\nfour"]);
     assert_eq!(fake.record().seen.len(), 4, "one call took the result and both messages");
     site.assert_settled(5).await;
 }

@@ -248,6 +248,19 @@ async fn each_failure_reaches_the_asker_with_its_cause() {
             "MODEL_DENIED",
             "bad key [redacted]",
         ),
+        (chunk(json!({ "content": "Ha" }), "abort"), 2, "MODEL_UNAVAILABLE", "stopped with abort"),
+        (
+            fail(400, json!({ "message": "You have reached your specified API usage limits." })),
+            1,
+            "MODEL_DENIED",
+            "usage limits",
+        ),
+        (
+            fail(400, json!({ "status": "FAILED_PRECONDITION", "message": "enable billing" })),
+            1,
+            "MODEL_DENIED",
+            "enable billing",
+        ),
         (chunk(json!({ "refusal": "I will not" }), "stop"), 1, "MODEL_REJECTED", "I will not"),
         (chunk(half_call, "length"), 1, "MODEL_REJECTED", "maxOutputTokens"),
     ];
@@ -308,6 +321,60 @@ async fn the_quirks_of_compatible_servers_are_understood() {
         (&body["temperature"], &body["max_tokens"], body.get("stream_options")),
         (&json!(0), &json!(9), None)
     );
+}
+
+#[tokio::test]
+async fn a_routers_signed_reasoning_goes_back_whole_and_is_paid_for() {
+    let (fake, _site, server) = setup("openai-compatible", "").await;
+    let detail = |detail| json!({ "choices": [{ "delta": { "reasoning_details": [detail] } }] });
+    let sealed = json!({ "type": "reasoning.encrypted", "data": "opaque", "index": 1 });
+    let call =
+        json!({ "index": 0, "id": "a", "function": { "name": "charge", "arguments": "{}" } });
+    let usage = json!({ "prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 915 });
+    fake.will([Act::Raw(vec![
+        detail(json!({ "type": "reasoning.text", "text": "H", "signature": null, "index": 0 })),
+        detail(json!({ "type": "reasoning.text", "text": "m.", "signature": "s", "index": 0 })),
+        detail(sealed.clone()),
+        json!({ "choices": [{ "delta": { "tool_calls": [call] } }], "usage": usage }),
+        "[DONE]".into(),
+    ])]);
+    let task = server.app("shop").ask("go").await;
+    let joined = json!({ "type": "reasoning.text", "text": "Hm.", "signature": "s", "index": 0 });
+    assert_eq!(fake.last().body["messages"][2]["reasoning_details"], json!([joined, sealed]));
+    assert_eq!(task["metadata"]["usage"]["outputTokens"], 905 + 100);
+}
+
+#[tokio::test]
+async fn after_an_empty_reply_the_model_is_urged_on() {
+    for_each_provider(async |provider| {
+        let (fake, _site, server) = setup(provider, "").await;
+        fake.will([Act::Follow, Act::Say(String::new()), Act::Say("charged".into())]);
+        assert_eq!(
+            answer(&server.app("shop").send(message_in("c", "call charge")).await),
+            "charged"
+        );
+        assert_says!(fake.last().asked.concat(), "Please continue.");
+        assert_eq!(answer(&server.app("shop").send(message_in("c", "hi")).await), "echo: hi");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_window_that_fills_up_is_met_with_a_summary() {
+    let full = vec![
+        json!({ "type": "message_delta", "delta": { "stop_reason": "model_context_window_exceeded" } }),
+        json!({ "type": "message_stop" }),
+    ];
+    let refusal =
+        json!({ "message": "input length and `max_tokens` exceed context limit: 9 + 9 > 10" });
+    let (fake, _site, server) = setup("anthropic", "").await;
+    for (context, act) in [("a", Act::Raw(full)), ("b", fail(400, refusal))] {
+        answer(&server.send(message_in(context, "one")).await);
+        fake.record().seen.clear();
+        fake.will([act]);
+        assert_says!(answer(&server.send(message_in(context, "two")).await), "two");
+        assert!(fake.record().seen[1].is_summary());
+    }
 }
 
 #[tokio::test]

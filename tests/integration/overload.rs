@@ -103,3 +103,15 @@ async fn a_task_that_keeps_killing_its_node_is_failed_and_its_neighbour_is_not()
     assert_says!(said(&server.task(&guilty).await), "interrupted 5 times");
     assert_eq!(answer(&server.app("shop").task(&innocent).await), "[done]");
 }
+
+#[tokio::test]
+async fn a_low_soft_limit_on_files_does_not_bound_the_turns() {
+    let fake = Fake::start();
+    let site = Site::with_fake(Engine::Embedded, &fake).await;
+    let script = format!("ulimit -S -n 64 && exec {PROGRAM} serve --listen 127.0.0.1:0");
+    let shop = site.start(site.program("sh", &["-c", &script])).await;
+    for _ in 0..80 {
+        shop.app("shop").begin(message("call slow-charge")).await;
+    }
+    fake.sees_runs("slow-charge", 80).await;
+}

@@ -22,6 +22,9 @@ on_both_engines!(
     an_answer_never_passes_over_a_message_to_its_task,
     the_queue_of_a_conversation_has_a_bound,
     one_bad_write_fails_alone,
+    one_bad_step_fails_alone,
+    steps_that_share_a_commit_each_get_their_own_result,
+    a_journal_that_is_known_is_read_as_it_now_stands,
     a_child_answers_into_its_parents_inbox,
     a_canceled_task_gets_no_children_and_stays_canceled,
     a_newer_format_is_left_alone_and_a_newer_schema_opens,
@@ -156,7 +159,10 @@ async fn only_the_current_epoch_appends(engine: Engine) {
         .unwrap();
     assert!(stepped.is_none());
     let loaded = store.conversation_load(&current).await.unwrap().unwrap();
-    assert_eq!((loaded.journal, loaded.inbox), (vec![], vec![(1, Notice::Asked(request))]));
+    assert_eq!(
+        (loaded.journal.to_vec(), loaded.inbox),
+        (vec![], vec![(1, Notice::Asked(request))])
+    );
 }
 
 async fn a_step_sent_twice_is_committed_once(engine: Engine) {
@@ -252,6 +258,102 @@ async fn one_bad_write_fails_alone(engine: Engine) {
         .collect();
     assert_eq!(failed, [(10, Code::Internal)]);
     assert_eq!(site.count("conversation").await, 20);
+}
+
+/// Conversations, each with the step that answers it with its place.
+async fn ready_to_end(store: &Store, count: usize) -> Vec<(Claim, Arc<Step>)> {
+    let ready = async |n: usize| {
+        let request = request(&n.to_string());
+        (
+            claimed(store, &request).await,
+            step(&request, vec![ended(&request, &n.to_string())], true),
+        )
+    };
+    join_all((0..count).map(ready)).await
+}
+
+async fn one_bad_step_fails_alone(engine: Engine) {
+    let (site, store) = store(engine).await;
+    let steps = ready_to_end(&store, 20).await;
+    let in_the_way =
+        format!("INSERT INTO journal VALUES ('{}', 1, '', '', 0)", steps[10].0.conversation());
+    site.execute(&in_the_way).await.unwrap();
+    let results = join_all(steps.iter().map(|(claim, step)| store.step_commit(claim, step))).await;
+    let failed = (0..20).filter(|n| !matches!(results[*n], Ok(Some(Stepped::Released(_)))));
+    assert_eq!(Vec::from_iter(failed), [10]);
+    assert_eq!(site.count("task WHERE state = 'completed'").await, 19);
+    assert_eq!((site.count("journal").await, site.count("inbox").await), (19 * 2 + 1, 1));
+}
+
+async fn steps_that_share_a_commit_each_get_their_own_result(engine: Engine) {
+    let (site, store) = store(engine).await;
+    let steps = ready_to_end(&store, 20).await;
+    site.execute("UPDATE conversation SET epoch = 9 WHERE context_id = '3'").await.unwrap();
+    accept(&store, request("7"), 100, false).await.unwrap();
+
+    let results = join_all(steps.iter().map(|(claim, step)| store.step_commit(claim, step))).await;
+    for (n, result) in results.into_iter().enumerate() {
+        let aftermath = match (n, result.unwrap()) {
+            (3, None) => continue,
+            (7, Some(Stepped::Held { inbox_written: 2, aftermath })) => aftermath,
+            (_, Some(Stepped::Released(aftermath))) if n != 3 && n != 7 => aftermath,
+            other => panic!("{other:?}"),
+        };
+        let outcomes = aftermath.endings.into_iter().map(|ending| ending.outcome);
+        assert_eq!(Vec::from_iter(outcomes), [Outcome::Completed(n.to_string())]);
+    }
+    if engine == Engine::Cluster {
+        let transactions = "(SELECT DISTINCT CAST(xmin AS TEXT) FROM journal) AS each";
+        assert_eq!(site.count(transactions).await, 1);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres: use tests/run"]
+async fn a_locked_conversation_holds_up_no_other_of_its_batch() {
+    let (site, store) = store(Engine::Cluster).await;
+    let steps = ready_to_end(&store, 20).await;
+    let mut lock = site.database().await;
+    let hold = "BEGIN; SELECT 1 FROM conversation WHERE context_id = '0' FOR UPDATE";
+    sqlx::raw_sql(hold).execute(&mut lock).await.unwrap();
+    let commits = join_all(steps.iter().map(|(claim, step)| store.step_commit(claim, step)));
+    let (results, ()) = tokio::join!(commits, async {
+        until("the others have ended", async || {
+            site.count("task WHERE state = 'completed'").await == 19
+        })
+        .await;
+        sqlx::raw_sql("COMMIT").execute(&mut lock).await.unwrap();
+    });
+    assert!(results.iter().all(|result| matches!(result, Ok(Some(_)))), "{results:?}");
+}
+
+async fn a_journal_that_is_known_is_read_as_it_now_stands(engine: Engine) {
+    let (site, store) = store(engine).await;
+    let request = request("c");
+    let claim = claimed(&store, &request).await;
+    let long = |text: &str| {
+        Entry::Replied(Arc::new(Reply { text: text.repeat(9000), ..Reply::default() }))
+    };
+    let append = async |position, entries| {
+        let first = Arc::into_inner(step(&request, Vec::new(), false)).unwrap();
+        store
+            .step_commit(&claim, &Arc::new(Step { position, entries, ..first }))
+            .await
+            .unwrap()
+            .unwrap()
+    };
+    let load = async || store.conversation_load(&claim).await.unwrap().unwrap().journal.to_vec();
+
+    append(0, vec![long("a")]).await;
+    assert!(load().await == [long("a")]);
+    append(1, vec![long("b"), long("c")]).await;
+    assert!(load().await == [long("a"), long("b"), long("c")]);
+
+    // As after a failover to a replica that was behind.
+    site.execute("DELETE FROM journal WHERE position > 0").await.unwrap();
+    site.execute("UPDATE conversation SET position = 1").await.unwrap();
+    append(1, vec![long("x"), long("y")]).await;
+    assert!(load().await == [long("a"), long("x"), long("y")]);
 }
 
 async fn a_child_answers_into_its_parents_inbox(engine: Engine) {

@@ -75,6 +75,12 @@ need_grpcurl() {
   has grpcurl || from_conda grpcurl grpcurl || from_system grpcurl grpcurl || missing grpcurl
 }
 
+need_strace() {
+  [ "$(uname)" = Linux ] || return 0
+  PATH=$PATH:$TOOLS/strace/bin
+  has strace || from_conda strace strace || from_system strace strace || missing strace
+}
+
 need_cargo_deny() {
   PATH=$PATH:$TOOLS/cargo-deny/bin
   has cargo-deny || from_conda cargo-deny cargo-deny || cargo install --locked --root "$TOOLS/cargo-deny" cargo-deny

@@ -15,7 +15,7 @@ pub fn card(workspace: &Workspace, app: &App, reader: Option<&Member>) -> Card {
         id: action.name.clone(),
         name: action.name.clone(),
         description: action.description.clone(),
-        input: Some(action.input.json().clone()),
+        input: Some(action.input.json().as_ref().clone()),
         is_read_only: action.read_only,
         is_public: action.public.is_some(),
     });

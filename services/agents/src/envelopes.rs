@@ -1,89 +1,28 @@
-//! What goes on the bus after a commit, and what is done with an envelope that arrives.
+//! What is done with an envelope that arrives.
 
 use std::sync::Arc;
 
 use dispatchd_a2a::{
     Addresses, Dialect, Operation, RpcError,
-    envelope::{self, Body},
+    envelope::Body,
     rpc::{Incoming, failure, success},
     wire::JsonRpcId,
 };
-use dispatchd_bus::{Delivery, Envelope, Responder, Signal};
-use dispatchd_domain::{Activity, Code, ConversationId, Event, Principal, Request, Result, TaskId};
+use dispatchd_bus::{Delivery, Envelope, Responder};
+use dispatchd_domain::{Code, ConversationId, Principal, Request, Result, TaskId};
 use dispatchd_identity::Member;
-use dispatchd_store::{Aftermath, Cause, Ending, Found, Wake};
-use dispatchd_telemetry::metrics;
+use dispatchd_store::{Claim, Found};
 
-use crate::{Agents, Served, conversation::Nudge, registry::Room};
+use crate::{Agents, Served, registry::Room};
 
 impl Agents {
-    pub(crate) fn announce(&self, aftermath: Aftermath) {
-        for Ending { task, app, outcome, usage, has_files, accepted_at, at } in aftermath.endings {
-            metrics::turn_ended(&app, &outcome, at.since(accepted_at));
-            self.bus.publish(&task, &Event::Ended { outcome, usage, at, has_files });
-        }
-        aftermath.paused.iter().for_each(|root| self.bus.publish(root, &Event::PausesChanged));
-        aftermath.wakes.into_iter().for_each(|wake| self.wake(wake));
-    }
-
-    /// Tells those who follow this task, and those who follow its root.
-    pub(crate) fn report(&self, request: &Request, activity: Activity) {
-        let tell = |task, depth| {
-            let (app, agent, activity) = (request.app.clone(), request.agent(), activity.clone());
-            self.bus.publish(task, &Event::Activity { app, agent, depth, activity });
-        };
-        if request.root != request.task {
-            tell(&request.task, 0);
-        }
-        tell(&request.root, request.depth());
-    }
-
-    /// Tells the conversation's owner, or if it has none, any node that runs its app.
-    fn wake(&self, wake: Wake) {
-        let signal = Signal::Inbox { conversation: wake.conversation, written: wake.number };
-        match wake.owner {
-            Some(owner) if owner == *self.store.node() => self.hear(signal),
-            Some(owner) => self.bus.signal(Some(&owner), &signal),
-            None => {
-                let body = match &wake.cause {
-                    Cause::Asked(request) => envelope::ask(request),
-                    Cause::Answered(task) => envelope::answer(task),
-                    Cause::Canceled(request) => envelope::cancel(request),
-                    Cause::Resumed(request) => envelope::look_at(request),
-                };
-                self.bus.send(Envelope {
-                    app: wake.app,
-                    caller: wake.cause.request().principal.clone(),
-                    body: body.into(),
-                    trace: wake.cause.request().trace.clone(),
-                });
-            }
-        }
-    }
-
-    pub(crate) fn hear(&self, signal: Signal) {
-        match signal {
-            Signal::Inbox { conversation, written } => {
-                self.registry.nudge(&conversation, Nudge::Inbox { written })
-            }
-            Signal::Replay { conversation } => self.registry.nudge(&conversation, Nudge::Replay),
-            Signal::Queued => self.queue.stir(),
-            Signal::Posted => self.store.parcel_note_posted(),
-        }
-    }
-
-    /// Tells the workers of a parcel that this node has committed and will not deliver.
-    pub fn call_for_couriers(&self) {
-        self.bus.signal(None, &Signal::Posted);
-    }
-
     /// Acts on an envelope and settles it. One that cannot be stored now is left to come again, unless its
     /// sender is told to send it again.
     pub(crate) async fn receive(self: Arc<Self>, delivery: Delivery, room: Option<Room>) {
         let (envelope, has_room) = (&delivery.envelope, room.is_some());
         let responder = delivery.responder();
         let (id, outcome) = match Body::parse(&envelope.body) {
-            Body::Answer(call) => (None, woken(self.claim(call.conversation, room).await)),
+            Body::Answer(call) => (None, woken(self.claim(call.conversation, None, room).await)),
             Body::Stored(task) => (None, woken(self.wake_task(envelope, &task, room).await)),
             Body::Request(incoming) => {
                 let Incoming { id, asked } = *incoming;
@@ -127,7 +66,10 @@ impl Agents {
                 let Found { task, conversation } = self.find(caller, app, task).await?;
                 let is_cancel = matches!(operation, Operation::Cancel(_));
                 if !(is_cancel && task.outcome.is_none() && is_member(caller)) {
-                    return self.claim(conversation, room).await.map(|()| None);
+                    return self
+                        .claim(conversation, Some(&task.request), room)
+                        .await
+                        .map(|()| None);
                 }
             }
             Operation::Stream { .. } | Operation::Subscribe(_) => return Err(no_streams()),
@@ -144,7 +86,8 @@ impl Agents {
         task: &TaskId,
         room: Option<Room>,
     ) -> Result<()> {
-        self.claim(self.find(&envelope.caller, &envelope.app, task).await?.conversation, room).await
+        let Found { task, conversation } = self.find(&envelope.caller, &envelope.app, task).await?;
+        self.claim(conversation, Some(&task.request), room).await
     }
 
     /// A program outside dispatchd comes in as it would with a JWT.
@@ -157,12 +100,13 @@ impl Agents {
     async fn claim(
         self: &Arc<Self>,
         conversation: ConversationId,
+        request: Option<&Arc<Request>>,
         room: Option<Room>,
     ) -> Result<()> {
         if let Some(room) = room
             && let Some(claim) = self.store.conversation_claim(conversation).await?
         {
-            self.seat(claim, room, None);
+            self.seat(request.into_iter().fold(claim, Claim::knowing), room, None);
         }
         Ok(())
     }

@@ -1,8 +1,9 @@
 //! The operations on tasks, and the actors that carry them out.
 //!
-//! Every entry point ends in [`Agents::submit`]. From there a `Conversation` actor drives the
-//! turn, an `AppAgent` takes each app's envelopes, and the `Sweeper` finds whatever was missed.
+//! A message comes in by [`Agents::accept`] and an event by [`Agents::submit`]. From there a `Conversation`
+//! actor drives the turn, an `AppAgent` takes each app's envelopes, and the `Sweeper` finds whatever was missed.
 
+mod announce;
 mod app_agent;
 mod approvals;
 mod card;

@@ -86,6 +86,10 @@ impl Registry {
         drop(self.room.acquire_many(self.size).await);
     }
 
+    pub(crate) fn has(&self, conversation: &ConversationId) -> bool {
+        self.live.contains_key(conversation)
+    }
+
     pub(crate) fn runs(&self, owned: &Awake) -> bool {
         self.live.get(&owned.conversation).is_some_and(|live| live.epoch >= owned.epoch)
     }

@@ -14,7 +14,7 @@ use dispatchd_telemetry::{
     spans,
 };
 
-use crate::{Agents, Interest, Reach, Watch, registry::Room};
+use crate::{Agents, Interest, Reach, Watch};
 
 pub struct Receipt {
     /// For a duplicate, the first copy's task.
@@ -31,7 +31,7 @@ impl Agents {
         request: Request,
         source: EventSource,
     ) -> Result<Receipt> {
-        self.admit(member, request, Some(source), self.try_room()).await
+        self.admit(member, request, Some(source)).await
     }
 
     /// Stores a message from its sender, and follows its task. That is an earlier one if the
@@ -43,7 +43,7 @@ impl Agents {
         interest: Interest,
     ) -> Result<Watch> {
         let (id, listener) = (request.task.clone(), self.bus.listen(&request.task, interest));
-        let Receipt { found, .. } = self.admit(member, request, None, self.try_room()).await?;
+        let Receipt { found, .. } = self.admit(member, request, None).await?;
         match *found.task.id() == id {
             true => Ok(Watch::new(self.clone(), found, listener)),
             false => self.follow(&found.task, interest).await,
@@ -123,14 +123,13 @@ impl Agents {
         })
     }
 
-    /// With no `event`, the request is its sender's own message. With `room`, this node starts on
-    /// it at once if its conversation is free.
-    pub(crate) async fn admit(
+    /// With no `event`, the request is its sender's own message. If this node has room, it starts
+    /// on it at once if its conversation is free.
+    async fn admit(
         self: &Arc<Self>,
         member: &Member,
         request: Request,
         event: Option<EventSource>,
-        room: Option<Room>,
     ) -> Result<Receipt> {
         let workspace = &self.revision().workspace;
         if let Err(refusal) = member.authorize_app(workspace.app(request.app.as_str())?) {
@@ -144,6 +143,7 @@ impl Agents {
             return Err(paused.code.because(format!("{paused}.")));
         }
 
+        let room = self.try_room();
         let intake = Intake {
             max_queued: workspace.limits.queued_messages,
             dedup_for: workspace.limits.dedup_for,

@@ -127,8 +127,10 @@ impl Watch {
         if self.joined_late && self.text.attempt.is_none() && self.poll < USUAL_POLL {
             self.ask_for_replay();
         }
+        // A model takes its time, and the end of a turn that is working here will be heard.
+        let is_at_hand = self.poll < USUAL_POLL && self.agents.registry.has(&self.conversation);
         self.poll = USUAL_POLL.min(self.poll * 2);
-        let news = self.read_store().await;
+        let news = if is_at_hand { None } else { self.read_store().await };
         let is_waiting_anyway = !self.task.pauses.is_empty();
         let paused = || self.agents.hold_notice().filter(|_| !is_waiting_anyway);
         news.or_else(|| self.agents.store.write_outage().or_else(paused).map(Event::Delayed))

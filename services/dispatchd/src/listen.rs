@@ -6,7 +6,20 @@ use std::{
 };
 
 use dispatchd_domain::{Code, Error, Result};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
+
+const MAX_FILES: u64 = 10_240;
+
+/// Each turn and each caller holds a socket, and the usual soft limit of 1,024 files would end them long before `limits` does.
+pub(crate) fn allow_many_sockets() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    // macOS has no hard limit, and refuses to have no soft one.
+    let current = maximum.or(Some(MAX_FILES));
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current, maximum }) {
+        tracing::warn!(%error, "the limit on open files was not raised");
+    }
+}
 
 /// `flag` is the one that chooses another address.
 pub(crate) fn bind(address: SocketAddr, flag: &str) -> Result<TcpListener> {

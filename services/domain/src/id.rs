@@ -29,7 +29,8 @@ macro_rules! id {
             $(
                 /// A new id. Ids sort by time, which keeps index writes together.
                 pub fn $generate() -> Self {
-                    Self(uuid::Uuid::now_v7().to_string().into())
+                    let mut text = uuid::Uuid::encode_buffer();
+                    Self((&*uuid::Uuid::now_v7().hyphenated().encode_lower(&mut text)).into())
                 }
             )?
 

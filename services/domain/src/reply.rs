@@ -48,6 +48,9 @@ pub struct Native {
     /// This reply was made with all earlier thinking removed, so later requests remove it too.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub thinking_reset: bool,
+    /// The model had to be urged to give this reply, and its thinking is bound to that too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub urged: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

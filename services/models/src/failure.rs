@@ -102,6 +102,9 @@ const OUT_OF_CREDIT: &[&str] = &[
     "credit_balance_exhausted",
     "credit balance is too low",
     "billing_not_active",
+    "api usage limits",
+    // Gemini's, where its free tier is not offered and billing is off.
+    "failed_precondition",
 ];
 
 const OVERFLOW: &[&str] = &[
@@ -111,6 +114,7 @@ const OVERFLOW: &[&str] = &[
     "maximum context length",
     "input token count",
     "exceed_context_size",
+    "exceed context limit",
     "maximum prompt length",
     "input is too long",
     "reduce the length of the messages",

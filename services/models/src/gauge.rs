@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use dispatchd_domain::{Exchange, Part, Usage};
 use dispatchd_workspace::{Model, Remote};
+use serde_json::Value;
 
 use crate::{Prompt, cost};
 
@@ -81,7 +82,7 @@ impl Prompt {
         let tools = self
             .tools
             .iter()
-            .map(|tool| tool.name.len() + tool.description.len() + tool.schema.to_string().len());
+            .map(|tool| tool.name.len() + tool.description.len() + json_bytes(&tool.schema));
         let prefix = tools.chain([self.instructions.len()]).map(tokens_in).sum();
         let rewritten = Exchange::compacted_in(&self.history);
         self.history.iter().enumerate().fold(prefix, |before: usize, (place, exchange)| {
@@ -98,7 +99,7 @@ impl Prompt {
 pub fn tokens_of(exchange: &Exchange) -> usize {
     let of_part = |part: &Part| match part {
         Part::Text(text) => tokens_in(text.len()),
-        Part::Data(data) => tokens_in(data.to_string().len()),
+        Part::Data(data) => tokens_in(json_bytes(data)),
         Part::Image { .. } => TOKENS_PER_IMAGE,
     };
     match exchange {
@@ -106,8 +107,7 @@ pub fn tokens_of(exchange: &Exchange) -> usize {
         Exchange::Asked(request) => request.parts.iter().map(of_part).sum(),
         Exchange::Noted(parts) => parts.iter().map(of_part).sum(),
         Exchange::Round { reply, results } => {
-            let calls =
-                reply.calls.iter().map(|call| call.name.len() + call.input.to_string().len());
+            let calls = reply.calls.iter().map(|call| call.name.len() + json_bytes(&call.input));
             let results = results.iter().map(|result| {
                 result.as_ref().map_or_else(|error| error.message.len(), String::len)
             });
@@ -118,4 +118,17 @@ pub fn tokens_of(exchange: &Exchange) -> usize {
 
 fn tokens_in(bytes: usize) -> usize {
     bytes / BYTES_PER_TOKEN + FRAMING_TOKENS
+}
+
+/// About its length as text, which is not worth writing for an estimate.
+fn json_bytes(value: &Value) -> usize {
+    match value {
+        Value::String(text) => text.len() + 2,
+        Value::Array(items) => items.iter().map(|item| json_bytes(item) + 1).sum::<usize>() + 1,
+        Value::Object(fields) => {
+            fields.iter().map(|(key, value)| key.len() + json_bytes(value) + 4).sum::<usize>() + 1
+        }
+        Value::Number(number) => number.to_string().len(),
+        Value::Null | Value::Bool(_) => 5,
+    }
 }

@@ -8,7 +8,7 @@ mod remote;
 mod scripted;
 mod transcript;
 
-use std::{collections::BTreeMap, time::Instant};
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use dispatchd_domain::{
     AppName, Code, Error, Exchange, Origin, Reply, Result, SecretName, SecretValue, Usage,
@@ -34,7 +34,7 @@ pub struct Prompt {
 pub struct Tool {
     pub name: String,
     pub description: String,
-    pub schema: Value,
+    pub schema: Arc<Value>,
 }
 
 /// A model call that gave no reply.

@@ -12,9 +12,9 @@ use tokio::time::timeout;
 use crate::{
     Miss, Prompt, Remedy, TextSink, cost,
     failure::Failure,
-    formats::{self, Draft, Outbound, Stop},
+    formats::{self, Draft, Json, Outbound, Stop},
     gauge::output_tokens,
-    transcript,
+    transcript::{self, Amends},
 };
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
@@ -40,17 +40,19 @@ pub(crate) async fn reply(
     prompt: &Prompt,
     sink: &mut dyn TextSink,
 ) -> Result<Reply, Miss> {
-    let (mut retries, mut without_thinking) = (0, false);
+    let (mut retries, mut amends) = (0, Amends::default());
     let (mut usage, mut remedy) = (Usage::default(), None);
     let (code, cause) = loop {
         sink.restart();
         let attempt =
-            timeout(MAX_REPLY_TIME, attempt(http, model, prompt, without_thinking, sink)).await;
+            timeout(MAX_REPLY_TIME, attempt(http, model, prompt, &mut amends, sink)).await;
         match attempt
             .unwrap_or_else(|_| Err(Failure::passing("did not finish its reply in an hour")))
         {
             Ok(reply) => return Ok(reply),
-            Err(Failure::StaleThinking(_)) if !without_thinking => without_thinking = true,
+            Err(Failure::StaleThinking(_)) if !amends.without_thinking => {
+                amends.without_thinking = true
+            }
             Err(Failure::StaleThinking(cause) | Failure::Rejected(cause)) => {
                 break (Code::ModelRejected, cause);
             }
@@ -126,13 +128,13 @@ async fn attempt(
     http: &Http,
     model: &Remote,
     prompt: &Prompt,
-    without_thinking: bool,
+    amends: &mut Amends,
     sink: &mut dyn TextSink,
 ) -> Result<Reply, Failure> {
     let format = formats::of(model.provider);
     let request = request(
         model,
-        format.request(model, prompt, &transcript::build(model, prompt, without_thinking)),
+        format.request(model, prompt, &transcript::build(model, prompt, *amends)),
         prompt.output_limit,
     )?;
     let stalled = |_| {
@@ -160,12 +162,16 @@ async fn attempt(
     let draft = reader
         .finish()?
         .ok_or_else(|| Failure::passing("ended its stream before the reply was complete"))?;
-    finish(model, prompt, draft, without_thinking)
+    if draft.stop == Stop::Finished && draft.is_empty() {
+        amends.urged = true;
+        return Err(Failure::passing("gave an empty reply"));
+    }
+    finish(model, prompt, draft, *amends)
 }
 
 fn request(
     model: &Remote,
-    outbound: Outbound,
+    outbound: Outbound<'_>,
     output_limit: Option<u32>,
 ) -> Result<Request, Failure> {
     let mut url = model.base_url.clone();
@@ -185,19 +191,27 @@ fn request(
         headers.insert(HeaderName::from_static(name), value);
     }
 
-    let mut body = outbound.body;
-    model.options.iter().for_each(|(key, option)| merge(&mut body, key, option));
+    let mut settings = outbound.settings;
+    model.options.iter().for_each(|(key, option)| merge(&mut settings, key, option));
     // After the options, which may set a limit of their own.
     for (place, paid_for) in
         output_limit.into_iter().flat_map(|limit| OUTPUT_LIMITS.map(|place| (place, limit)))
     {
         if let Some(limit) =
-            body.pointer_mut(place).filter(|limit| limit.as_u64() > Some(paid_for.into()))
+            settings.pointer_mut(place).filter(|limit| limit.as_u64() > Some(paid_for.into()))
         {
             *limit = paid_for.into();
         }
     }
-    Ok(Request { method: Method::POST, url, headers, body: Some(body.to_string().into()) })
+    let settings = settings.as_object().into_iter().flatten();
+    let lists = outbound.lists.into_iter();
+    let lists = lists.filter(|(key, list)| !list.is_empty() && !model.options.contains_key(*key));
+    let fields = settings
+        .map(|(key, value)| (key.as_str(), Json::Value(value)))
+        .chain(lists.map(|(key, list)| (key, Json::List(list))));
+    let body = serde_json::to_vec(&Json::Object(fields.collect()))
+        .map_err(|error| Failure::Rejected(format!("cannot be sent this prompt: {error}")))?;
+    Ok(Request { method: Method::POST, url, headers, body: Some(body.into()) })
 }
 
 /// Lays an option over the request. Maps are merged, and `null` removes a field.
@@ -232,11 +246,11 @@ fn finish(
     model: &Remote,
     prompt: &Prompt,
     draft: Draft,
-    thinking_reset: bool,
+    Amends { without_thinking: thinking_reset, urged }: Amends,
 ) -> Result<Reply, Failure> {
+    let is_empty = draft.is_empty();
     let Draft { mut text, calls, blocks, mut usage, stop } = draft;
     usage.usd = cost::usd(model, &usage);
-    let is_empty = text.trim().is_empty() && calls.is_empty();
     match stop {
         // A call that was cut short could do half of what was meant.
         Stop::Length if is_empty || !calls.is_empty() => return Err(Failure::CutShort(usage)),
@@ -244,7 +258,6 @@ fn finish(
             text.push_str("\n\n(The answer was cut off where the budget ran out.)")
         }
         Stop::Length => text.push_str("\n\n(The answer was cut off at the model's output limit.)"),
-        Stop::Finished if is_empty => return Err(Failure::passing("gave an empty reply")),
         Stop::Finished | Stop::Paused => {}
     }
     if calls.iter().map(|call| &call.input).chain([&blocks]).any(nests_too_deep) {
@@ -252,6 +265,6 @@ fn finish(
             "nested its reply more than {MAX_NESTING} levels deep"
         )));
     }
-    let native = Native { origin: model.to_string(), blocks, thinking_reset };
+    let native = Native { origin: model.to_string(), blocks, thinking_reset, urged };
     Ok(Reply { text, calls, paused: stop == Stop::Paused, native: Some(native), usage })
 }

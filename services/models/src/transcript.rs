@@ -1,6 +1,6 @@
 //! The history as one model sees it, with its own blocks where we have them.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::LazyLock};
 
 use dispatchd_domain::{CallResult, Exchange, Part, Reply, Source};
 use dispatchd_workspace::Remote;
@@ -10,6 +10,15 @@ use crate::Prompt;
 
 const SUMMARY_HEADING: &str = "[Do not do again what is said here to be done, even for a request that follows. The earlier part \
     of this conversation has been replaced by this summary:]";
+
+/// What is changed for a later attempt.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Amends {
+    /// The provider has refused the thinking that was replayed.
+    pub(crate) without_thinking: bool,
+    /// The model has ended its turn with nothing, and would do so again for the same prompt.
+    pub(crate) urged: bool,
+}
 
 pub(crate) enum Item<'a> {
     User(Vec<Content<'a>>),
@@ -39,8 +48,9 @@ pub(crate) struct Call<'a> {
 
 impl Call<'_> {
     /// Providers refuse a history whose arguments are not an object, on every later request.
-    pub(crate) fn input(&self) -> Value {
-        if self.input.is_object() { self.input.clone() } else { json!({}) }
+    pub(crate) fn input(&self) -> &Value {
+        static EMPTY: LazyLock<Value> = LazyLock::new(|| json!({}));
+        if self.input.is_object() { self.input } else { &EMPTY }
     }
 
     /// For formats with no flag for an error.
@@ -62,7 +72,7 @@ pub(crate) fn image_url(media_type: &str, source: &Source) -> String {
 pub(crate) fn build<'a>(
     model: &Remote,
     prompt: &'a Prompt,
-    without_thinking: bool,
+    Amends { without_thinking, urged }: Amends,
 ) -> Vec<Item<'a>> {
     let origin = model.to_string();
     let native = |reply: &'a Reply| reply.native.as_ref().filter(|native| native.origin == origin);
@@ -108,7 +118,13 @@ pub(crate) fn build<'a>(
             })
         }
     };
-    prompt.history.iter().enumerate().map(item).collect()
+    let urging =
+        |urged: bool| urged.then(|| Item::User(vec![Content::Text("Please continue.".into())]));
+    let items = prompt.history.iter().enumerate().flat_map(|(place, exchange)| {
+        let was_urged = matches!(exchange, Exchange::Round { reply, .. } if native(reply).is_some_and(|native| native.urged));
+        urging(was_urged).into_iter().chain([item((place, exchange))])
+    });
+    items.chain(urging(urged)).collect()
 }
 
 fn content(part: &Part) -> Content<'_> {

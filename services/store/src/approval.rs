@@ -7,10 +7,10 @@ use sqlx::Row;
 
 use crate::{
     PauseRecord, Store,
-    engine::Tx,
     pause::{SELECT, record},
     sql::{Order, Sql},
     task::fitting,
+    tx::Tx,
 };
 
 #[derive(Debug, Default)]
@@ -68,7 +68,7 @@ impl Tx<'_> {
                 .bind(record.pause.id.as_str())
                 .bind(party)
                 .bind(&record.org)
-                .execute(&mut *self.sql)
+                .execute(self.sql().await?)
                 .await?;
         }
         Ok(())

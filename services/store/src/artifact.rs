@@ -5,9 +5,9 @@ use sqlx::Row;
 
 use crate::{
     Store,
-    engine::Tx,
     json::{Columns, encode},
     sql::Sql,
+    tx::Tx,
     writer::Write,
 };
 
@@ -49,7 +49,8 @@ impl Write for Add {
              WHERE id = $1 AND state = 'working' AND NOT EXISTS (SELECT 1 FROM artifact WHERE task_id = $1 AND source = $2)
              RETURNING org, file_bytes",
         );
-        let Some(row) = lock.bind(task.as_str()).bind(source).fetch_optional(&mut *tx.sql).await?
+        let Some(row) =
+            lock.bind(task.as_str()).bind(source).fetch_optional(tx.sql().await?).await?
         else {
             return Ok(Ok(()));
         };

@@ -1,13 +1,14 @@
 //! The audit log. Rows are only ever added, which the database itself enforces.
 
-use dispatchd_domain::{Audit, AuditId, Page, Paging, Period, Result, TaskId};
+use dispatchd_domain::{Audit, AuditId, Page, Paging, Period, Principal, Result};
 use sqlx::any::AnyRow;
 
 use crate::{
     Store,
-    engine::Tx,
-    json::{Columns, encode},
+    bulk::{Bulk, Json},
+    json::Columns,
     sql::{Order, Sql},
+    tx::Tx,
     writer::Write,
 };
 
@@ -68,21 +69,14 @@ impl Write for Append {
 
 impl Tx<'_> {
     pub(crate) async fn audit(&mut self, records: &[Audit]) -> sqlx::Result<()> {
-        for record in records {
-            sqlx::query(
-                "INSERT INTO audit (org, id, subject, operation, target, outcome, task_id, record)
-                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
-            )
-            .bind(&record.trail.principal.org)
-            .bind(AuditId::generate().as_str())
-            .bind(&record.trail.principal.subject)
-            .bind(&record.operation)
-            .bind(&record.target)
-            .bind(&record.outcome)
-            .bind(record.trail.task.as_ref().map(TaskId::as_str))
-            .bind(encode(record)?)
-            .execute(&mut *self.sql)
-            .await?;
+        static INSERT: Bulk = Bulk::new(
+            "org, id, subject, operation, target, outcome, task_id, record",
+            "INSERT INTO audit (org, id, subject, operation, target, outcome, task_id, record) SELECT * FROM given",
+        );
+        for record @ Audit { trail, operation, target, outcome, .. } in records {
+            let (id, Principal { org, subject, .. }) = (AuditId::generate(), &trail.principal);
+            let row = (org, id, subject, operation, target, outcome, &trail.task, Json(record));
+            self.defer(&INSERT, row).await?;
         }
         Ok(())
     }

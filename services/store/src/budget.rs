@@ -13,10 +13,10 @@ use sqlx::{AssertSqlSafe, Row, any::AnyRow};
 
 use crate::{
     Aftermath, Claim, Found, PauseRecord, Store,
-    engine::Tx,
     json::{Columns, encode},
     pause::{SELECT, record},
     sql::Sql,
+    tx::Tx,
     writer::Write,
 };
 
@@ -100,19 +100,19 @@ impl Write for Reserve {
 
     async fn run(&self, tx: &mut Tx<'_>) -> sqlx::Result<Self::Output> {
         let Self { claim, estimate: Estimate { attempt, output, charges } } = self;
-        tx.lock(claim.conversation()).await?;
+        tx.lock([claim.conversation()]).await?;
         let current = sqlx::query(
             "SELECT 1 FROM conversation WHERE id = $1 AND epoch = $2 AND owner IS NOT NULL",
         )
         .bind(claim.conversation().as_str())
         .bind(claim.epoch());
-        if current.fetch_optional(&mut *tx.sql).await?.is_none() {
+        if current.fetch_optional(tx.sql().await?).await?.is_none() {
             return Ok(None);
         }
         tx.budget_settle(claim, *attempt, &Usage::default()).await?;
         sqlx::query("DELETE FROM reservation WHERE conversation_id = $1")
             .bind(claim.conversation().as_str())
-            .execute(&mut *tx.sql)
+            .execute(tx.sql().await?)
             .await?;
 
         let (mut tokens, mut is_contended) = (*output.end(), false);
@@ -156,7 +156,7 @@ impl Write for Reserve {
             .bind(*attempt)
             .bind(charge.prompt)
             .bind(f64::from(tokens) * charge.per_output_token)
-            .execute(&mut *tx.sql)
+            .execute(tx.sql().await?)
             .await?;
         }
         Ok(Some(Reserved::OutputTokens(tokens)))
@@ -220,7 +220,7 @@ impl Tx<'_> {
         .bind(claim.epoch())
         .bind(attempt)
         .try_map(read)
-        .fetch_all(&mut *self.sql)
+        .fetch_all(self.sql().await?)
         .await?;
         for (ledger, (unit, prepaid)) in BTreeMap::from_iter(reserved) {
             self.ledger_add("spent", &claim.org, &ledger, unit.of(spent) - prepaid).await?;
@@ -233,7 +233,7 @@ impl Tx<'_> {
             sqlx::query_scalar("SELECT extension FROM ledger WHERE org = $1 AND name = $2")
                 .bind(org)
                 .bind(&since.ledger)
-                .fetch_one(&mut *self.sql)
+                .fetch_one(self.sql().await?)
                 .await?;
         Ok(extension > since.extension)
     }
@@ -245,7 +245,7 @@ impl Tx<'_> {
         .bind(root.as_str())
         .bind(Need::BUDGET)
         .try_map(record)
-        .fetch_all(&mut *self.sql)
+        .fetch_all(self.sql().await?)
         .await
     }
 
@@ -255,12 +255,12 @@ impl Tx<'_> {
             "INSERT INTO ledger (org, name) VALUES ($1, $2)
              ON CONFLICT (org, name) DO UPDATE SET spent = ledger.spent RETURNING spent, extension",
         );
-        let totals = totals.bind(org).bind(ledger).fetch_one(&mut *self.sql).await?;
+        let totals = totals.bind(org).bind(ledger).fetch_one(self.sql().await?).await?;
         let held = sqlx::query(
             "SELECT count(*), COALESCE(SUM(held), 0.0) FROM reservation JOIN conversation ON id = conversation_id
              WHERE reservation.org = $1 AND ledger = $2 AND reservation.epoch = conversation.epoch AND owner IS NOT NULL",
         );
-        let held = held.bind(org).bind(ledger).fetch_one(&mut *self.sql).await?;
+        let held = held.bind(org).bind(ledger).fetch_one(self.sql().await?).await?;
         Ok(Balance {
             spent: totals.try_get("spent")?,
             extension: totals.try_get("extension")?,
@@ -281,7 +281,7 @@ impl Tx<'_> {
         .bind(org)
         .bind(ledger)
         .bind(amount)
-        .execute(&mut *self.sql)
+        .execute(self.sql().await?)
         .await
         .map(drop)
     }

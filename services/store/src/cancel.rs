@@ -2,7 +2,13 @@
 
 use dispatchd_domain::{Audit, Error, Notice, Outcome, Result, Task};
 
-use crate::{Aftermath, Awake, Cause, Found, Store, engine::Tx, task, writer::Write};
+use crate::{
+    Aftermath, Awake, Cause, Found, Store,
+    ending::{End, Ended},
+    task,
+    tx::Tx,
+    writer::Write,
+};
 
 impl Store {
     /// Gives the canceled task, or `None` if it had ended already.
@@ -50,7 +56,7 @@ impl Write for GiveUp {
     type Output = Aftermath;
 
     async fn run(&self, tx: &mut Tx<'_>) -> sqlx::Result<Aftermath> {
-        let culprit = task::in_turn(&mut *tx.sql, &self.seen.conversation).await?;
+        let culprit = task::in_turn(tx.sql().await?, &self.seen.conversation).await?;
         if let Some(culprit) = &culprit {
             tx.lock_above(culprit).await?;
         }
@@ -64,7 +70,7 @@ impl Write for GiveUp {
         .bind(self.seen.epoch)
         .bind(self.seen.inbox_written)
         .bind(i64::from(culprit.is_some()))
-        .execute(&mut *tx.sql)
+        .execute(tx.sql().await?)
         .await?;
         let Some(culprit) = culprit.filter(|_| released.rows_affected() == 1) else {
             return Ok(Aftermath::default());
@@ -78,7 +84,7 @@ impl Tx<'_> {
     async fn lock_above(&mut self, Found { task, conversation }: &Found) -> sqlx::Result<()> {
         self.lock_tree(conversation).await?;
         match task.request.reply_to() {
-            Some(call) => self.lock(&call.conversation).await,
+            Some(call) => self.lock([&call.conversation]).await,
             None => Ok(()),
         }
     }
@@ -112,16 +118,16 @@ impl Tx<'_> {
         let (mut open, mut answers) = (vec![(top.clone(), outcome)], Vec::new());
         while let Some((Found { task, conversation }, outcome)) = open.pop() {
             // With the row locked and the task ended, the list of its children is final.
-            self.lock(&conversation).await?;
-            let Some((ending, chat)) =
-                self.task_end(task.id(), &outcome, Default::default()).await?
-            else {
+            self.lock([&conversation]).await?;
+            let (usage, own_usage) = Default::default();
+            let end = End { task: task.id(), outcome: &outcome, usage, own_usage };
+            let Some(Ended { ending, chat, .. }) = self.task_end(end).await? else {
                 continue;
             };
             answers.extend(chat.map(|chat| ending.posting(chat)));
             aftermath.endings.push(ending);
             self.pauses_void(&task.request, aftermath).await?;
-            let children = task::working_children(&mut *self.sql, task.id()).await?;
+            let children = task::working_children(self.sql().await?, task.id()).await?;
             open.extend(children.into_iter().map(|child| (child, Outcome::Canceled)));
             let notice = Notice::Canceled(task.id().clone());
             aftermath.wakes.push(

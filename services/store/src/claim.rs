@@ -3,17 +3,16 @@
 use std::{sync::Arc, time::Instant};
 
 use dispatchd_domain::{
-    AppName, ConversationId, Entry, JOURNAL_FORMAT, NodeId, Notice, Request, Result, Timestamp,
+    AppName, ConversationId, JOURNAL_FORMAT, NodeId, Notice, Request, Result, Timestamp,
 };
 use sqlx::{AssertSqlSafe, Row, any::AnyRow};
 
 use crate::{
-    Numbered, Store,
-    engine::{Tx, read},
-    inbox,
+    Loaded, Store, inbox,
     json::Columns,
     lease::{POSTGRES_NOW, owner_is_dead},
     sql::Sql,
+    tx::Tx,
     writer::Write,
 };
 
@@ -34,21 +33,34 @@ pub struct Claim {
     root: ConversationId,
     epoch: i64,
     inbox_written: i64,
-    /// All that a conversation made a moment ago holds, which saves reading it back.
+    has_journal: bool,
     first_request: Option<Arc<Request>>,
 }
 
 impl Claim {
-    pub(crate) fn of_new(conversation: ConversationId, request: &Arc<Request>) -> Self {
-        let (root, org) = (conversation.clone(), request.principal.org.clone());
-        Self {
-            conversation,
-            org,
-            root,
-            epoch: 1,
-            inbox_written: 1,
-            first_request: Some(request.clone()),
-        }
+    pub(crate) fn read(row: &AnyRow) -> sqlx::Result<Self> {
+        Ok(Self {
+            conversation: row.id("id")?,
+            org: row.try_get("org")?,
+            root: row.id("root_id")?,
+            epoch: row.try_get("epoch")?,
+            inbox_written: row.try_get("inbox_written")?,
+            has_journal: row.flag("position")?,
+            first_request: None,
+        })
+    }
+
+    /// `request` is one of its conversation's. If that has had no other notice and no step, it need not be read.
+    #[must_use]
+    pub fn knowing(self, request: &Arc<Request>) -> Self {
+        let is_all = self.inbox_written == 1 && !self.has_journal;
+        Self { first_request: is_all.then(|| request.clone()), ..self }
+    }
+
+    /// All that its conversation held at the claim, if that is known.
+    pub fn as_made(&self) -> Option<Loaded> {
+        let inbox = vec![(1, Notice::Asked(self.first_request.clone()?))];
+        Some(Loaded { journal: Arc::default(), inbox })
     }
 
     pub fn conversation(&self) -> &ConversationId {
@@ -68,13 +80,6 @@ impl Claim {
     pub fn inbox_written(&self) -> i64 {
         self.inbox_written
     }
-}
-
-#[derive(Debug)]
-pub struct Loaded {
-    /// From the last compaction on.
-    pub journal: Vec<Entry>,
-    pub inbox: Vec<Numbered>,
 }
 
 /// A conversation that has work to do.
@@ -117,23 +122,6 @@ impl Store {
             failed_epoch: Some(seen.epoch),
         };
         self.writer.write(take).await
-    }
-
-    /// Gives `None` if the claim is stale.
-    pub async fn conversation_load(&self, claim: &Claim) -> Result<Option<Loaded>> {
-        if let Some(request) = &claim.first_request {
-            let inbox = vec![(1, Notice::Asked(request.clone()))];
-            return Ok(Some(Loaded { journal: Vec::new(), inbox }));
-        }
-        let journal =
-            sqlx::query(
-            "SELECT entry FROM journal
-             WHERE conversation_id = $1 AND position >= (SELECT base FROM conversation WHERE id = $1) ORDER BY position")
-                .bind(claim.conversation.as_str())
-                .try_map(|row: AnyRow| row.json("entry"))
-                .fetch_all(&self.readers);
-        let (journal, inbox) = futures::try_join!(read(journal), self.inbox_read(claim, 0))?;
-        Ok(inbox.map(|inbox| Loaded { journal, inbox }))
     }
 
     /// Whether a claim that was current at `then` must still be. If not, check before acting on it.
@@ -236,23 +224,14 @@ impl Tx<'_> {
              SET owner = $2, epoch = epoch + 1, takeovers = {FAILED_OWNERS}
              WHERE id = $1 AND wake_at IS NOT NULL AND format <= $3
                AND (owner IS NULL OR (epoch = $4 AND (owner = $2 OR {owner_is_dead})))
-             RETURNING org, root_id, epoch, inbox_written",
+             RETURNING id, org, root_id, epoch, inbox_written, position",
         )))
         .bind(conversation.as_str())
         .bind(node.as_str())
         .bind(JOURNAL_FORMAT)
         .bind(failed_epoch)
-        .try_map(|row: AnyRow| {
-            Ok(Claim {
-                conversation: conversation.clone(),
-                org: row.try_get("org")?,
-                root: row.id("root_id")?,
-                epoch: row.try_get("epoch")?,
-                inbox_written: row.try_get("inbox_written")?,
-                first_request: None,
-            })
-        })
-        .fetch_optional(&mut *self.sql)
+        .try_map(|row| Claim::read(&row))
+        .fetch_optional(self.sql().await?)
         .await
     }
 }

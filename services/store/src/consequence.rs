@@ -1,89 +1,132 @@
 //! What a step's entries change outside its own conversation, in the same write.
 
-use std::sync::Arc;
+use std::{collections::VecDeque, sync::Arc};
 
-use dispatchd_domain::{Address, Entry, Letter, Outcome, Request, TaskId, Timestamp, Usage};
-use sqlx::{AssertSqlSafe, Row};
+use dispatchd_domain::{Address, ConversationId, Entry, Letter, Outcome, Pause, Request, TaskId};
 
 use crate::{
     Aftermath, Claim, Ending, Posting, Wake,
-    engine::Tx,
-    json::{Columns, encode},
+    ending::{End, Ended},
     task,
+    tx::Tx,
 };
 
+/// The conversations above their own that these entries need to have locked.
+pub(crate) fn locks_above<'a>(
+    claim: &'a Claim,
+    entries: &'a [Entry],
+) -> impl Iterator<Item = &'a ConversationId> {
+    entries.iter().filter_map(|entry| match entry {
+        Entry::Paused { .. } | Entry::Dismissed(_) => Some(claim.root()),
+        Entry::Ended { reply_to: Some(call), .. } => Some(&call.conversation),
+        _ => None,
+    })
+}
+
+/// An entry that reaches outside.
+enum Consequence<'a> {
+    Delegate(&'a Arc<Request>),
+    End { end: End<'a>, answers_parent: bool },
+    Pause(&'a Pause),
+    SetAside { task: &'a TaskId, text: &'a String },
+    Dismiss(&'a TaskId),
+}
+
+fn consequences(entries: &[Entry]) -> impl Iterator<Item = Consequence<'_>> {
+    entries.iter().filter_map(|entry| match entry {
+        Entry::CallDelegated { request, .. } => Some(Consequence::Delegate(request)),
+        Entry::Ended { task, reply_to, outcome, usage, own_usage } => Some(Consequence::End {
+            end: End { task, outcome, usage: *usage, own_usage: *own_usage },
+            answers_parent: reply_to.is_some(),
+        }),
+        Entry::Paused { pause, .. } => Some(Consequence::Pause(pause)),
+        Entry::SetAside { task, text } => Some(Consequence::SetAside { task, text }),
+        Entry::Dismissed(child) => Some(Consequence::Dismiss(child)),
+        Entry::Asked(_)
+        | Entry::Replied(_)
+        | Entry::Unanswered { .. }
+        | Entry::Compacted { .. }
+        | Entry::CallStopped { .. }
+        | Entry::CallAwaits { .. }
+        | Entry::Reported { .. }
+        | Entry::Resumed { .. }
+        | Entry::CallStarted { .. }
+        | Entry::CallEnded { .. }
+        | Entry::CallAnswered { .. } => None,
+    })
+}
+
+/// The ends before which a step does nothing else. Most steps that do anything have only these.
+fn first_ends(entries: &[Entry]) -> impl Iterator<Item = End<'_>> {
+    consequences(entries).map_while(|consequence| match consequence {
+        Consequence::End { end, .. } => Some(end),
+        _ => None,
+    })
+}
+
 impl Tx<'_> {
-    /// Takes the locks that the entries need above their own conversation.
-    pub(crate) async fn lock_for(&mut self, claim: &Claim, entries: &[Entry]) -> sqlx::Result<()> {
-        if entries.iter().any(|entry| matches!(entry, Entry::Paused { .. } | Entry::Dismissed(_))) {
-            self.lock(claim.root()).await?;
+    /// Does what each step's entries say, in their order.
+    pub(crate) async fn carry_out(
+        &mut self,
+        steps: &[(&Claim, &[Entry])],
+    ) -> sqlx::Result<Vec<Aftermath>> {
+        let ends = Vec::from_iter(steps.iter().flat_map(|(_, entries)| first_ends(entries)));
+        let mut ended = self.tasks_end(&ends).await?.into_iter();
+        let (mut aftermaths, mut owed) = (Vec::with_capacity(steps.len()), Vec::new());
+        for (claim, entries) in steps {
+            let ended = ended.by_ref().take(first_ends(entries).count()).collect();
+            let (aftermath, Answers(answers)) = self.carry_out_one(claim, entries, ended).await?;
+            aftermaths.push(aftermath);
+            owed.extend(answers);
         }
-        for entry in entries {
-            if let Entry::Ended { reply_to: Some(call), .. } = entry {
-                self.lock(&call.conversation).await?;
-            }
+        // So that two batches lock their lanes in one order.
+        owed.sort_by_cached_key(Posting::lane);
+        for answer in &owed {
+            self.post(answer).await?;
         }
-        Ok(())
+        Ok(aftermaths)
     }
 
-    /// Does what the entries say.
-    pub(crate) async fn carry_out(
+    /// `ended` is what came of its first ends.
+    async fn carry_out_one(
         &mut self,
         claim: &Claim,
         entries: &[Entry],
-    ) -> sqlx::Result<Aftermath> {
+        mut ended: VecDeque<Option<Ended>>,
+    ) -> sqlx::Result<(Aftermath, Answers)> {
         let (mut aftermath, mut answers) = (Aftermath::default(), Answers::default());
-        for entry in entries {
-            match entry {
-                Entry::CallDelegated { request, .. } => {
+        for consequence in consequences(entries) {
+            match consequence {
+                Consequence::Delegate(request) => {
                     aftermath.wakes.extend(self.delegate(claim, request).await?)
                 }
-                Entry::Ended { task, reply_to, outcome, usage, own_usage } => {
-                    let Some((ending, chat)) =
-                        self.task_end(task, outcome, (*usage, *own_usage)).await?
-                    else {
-                        continue;
+                Consequence::End { end, answers_parent } => {
+                    let ended = match ended.pop_front() {
+                        Some(ended) => ended,
+                        None => self.task_end(end).await?,
                     };
+                    let Some(Ended { ending, chat, child }) = ended else { continue };
                     answers.add(chat, &ending);
                     aftermath.endings.push(ending);
-                    if reply_to.is_some() {
-                        let child = task::by_id(&mut *self.sql, task)
-                            .await?
-                            .ok_or(sqlx::Error::RowNotFound)?;
-                        aftermath.wakes.extend(self.answer_parent(child.task).await?);
+                    if let Some(child) = child.filter(|_| answers_parent) {
+                        aftermath.wakes.extend(self.answer_parent(child).await?);
                     }
                 }
-                Entry::Paused { pause, .. } => {
-                    self.pause_open(claim, pause, &mut aftermath).await?
-                }
-                Entry::SetAside { task, text } => {
+                Consequence::Pause(pause) => self.pause_open(claim, pause, &mut aftermath).await?,
+                Consequence::SetAside { task, text } => {
                     answers.withdraw(&Outcome::Completed(text.clone()));
                     if !text.trim().is_empty() {
                         self.post_for(task, Letter::Interim(text.clone())).await?;
                     }
                 }
-                Entry::Dismissed(child) => {
-                    if let Some(child) = task::by_id(&mut *self.sql, child).await? {
+                Consequence::Dismiss(child) => {
+                    if let Some(child) = task::by_id(self.sql().await?, child).await? {
                         self.tree_end(&child, Outcome::Canceled, &mut aftermath).await?;
                     }
                 }
-                Entry::Asked(_)
-                | Entry::Replied(_)
-                | Entry::Unanswered { .. }
-                | Entry::Compacted { .. }
-                | Entry::CallStopped { .. }
-                | Entry::CallAwaits { .. }
-                | Entry::Reported { .. }
-                | Entry::Resumed { .. }
-                | Entry::CallStarted { .. }
-                | Entry::CallEnded { .. }
-                | Entry::CallAnswered { .. } => {}
             }
         }
-        for answer in &answers.0 {
-            self.post(answer).await?;
-        }
-        Ok(aftermath)
+        Ok((aftermath, answers))
     }
 
     /// A canceled task gets no new children. Its cancel notice closes the call.
@@ -93,70 +136,11 @@ impl Tx<'_> {
         request: &Arc<Request>,
     ) -> sqlx::Result<Option<Wake>> {
         match &request.parent {
-            Some(parent) if task::ending(&mut *self.sql, &parent.task).await?.is_none() => {
+            Some(parent) if task::ending(self.sql().await?, &parent.task).await?.is_none() => {
                 self.task_delegate(request, claim.root()).await.map(Some)
             }
             Some(_) | None => Ok(None),
         }
-    }
-
-    /// Ends a task, once. If a cancel has ended it already, only records what it spent. The caller
-    /// owes the ending to the chat that is given with it.
-    pub(crate) async fn task_end(
-        &mut self,
-        task: &TaskId,
-        outcome: &Outcome,
-        (usage, own): (Usage, Usage),
-    ) -> sqlx::Result<Option<(Ending, Option<Address>)>> {
-        const SPENT: &str = "UPDATE task SET usage = $2, input_tokens = $3, output_tokens = $4,
-                             cache_read_tokens = $5, cache_write_tokens = $6, usd = $7";
-        // A provider can report any number, and sums of these must not overflow.
-        let tokens = |count: u64| i64::from(u32::try_from(count).unwrap_or(u32::MAX));
-        let whole = encode(&usage)?;
-        let spent = |rest: &str| {
-            let query = sqlx::query(AssertSqlSafe(format!("{SPENT}{rest}")));
-            [own.input, own.output, own.cache_read, own.cache_write]
-                .into_iter()
-                .fold(query.bind(task.as_str()).bind(&whole), |query, count| {
-                    query.bind(tokens(count))
-                })
-                .bind(own.usd)
-        };
-
-        let at = Timestamp::now();
-        let ended = spent(
-            ", state = $8, outcome = $9, updated_at = $10 WHERE id = $1 AND state = 'working'
-             RETURNING address, app, created_at, file_bytes, has_webhooks, recall",
-        )
-        .bind(outcome.state().as_str())
-        .bind(encode(outcome)?)
-        .bind(at.0)
-        .fetch_optional(&mut *self.sql)
-        .await?;
-        if let Some(row) = ended {
-            let (app, accepted_at) = (row.id("app")?, Timestamp(row.try_get("created_at")?));
-            let ending = Ending {
-                task: task.clone(),
-                app,
-                outcome: outcome.clone(),
-                usage,
-                has_files: row.flag("file_bytes")?,
-                accepted_at,
-                at,
-            };
-            if row.flag("has_webhooks")? {
-                self.webhooks_tell(task, true).await?;
-            }
-            let recall: Option<Letter> = row.json("recall")?;
-            if let Some(recall) = recall.filter(|_| !matches!(outcome, Outcome::Completed(_))) {
-                self.recall(task, recall).await?;
-            }
-            return Ok(Some((ending, row.json("address")?)));
-        }
-        if usage != Usage::default() {
-            spent(" WHERE id = $1").execute(&mut *self.sql).await?;
-        }
-        Ok(None)
     }
 }
 
@@ -176,11 +160,5 @@ impl Answers {
     fn withdraw(&mut self, outcome: &Outcome) {
         self.0
             .retain(|earlier| !matches!(&earlier.letter, Letter::Answer(same) if same == outcome));
-    }
-}
-
-impl Ending {
-    pub(crate) fn posting(&self, chat: Address) -> Posting {
-        Posting::new(chat, Letter::Answer(self.outcome.clone())).about(&self.task)
     }
 }

@@ -5,7 +5,8 @@ use std::{
     time::Duration,
 };
 
-use dispatchd_domain::{Code, ConversationId, Result};
+use dispatchd_domain::{Code, Result};
+use futures::FutureExt;
 use sqlx::{
     AnyConnection, AnyPool, ConnectOptions, Connection, any::AnyConnectOptions, pool::PoolOptions,
 };
@@ -15,12 +16,19 @@ use crate::{FolderLock, error::OrStoreError};
 
 pub(crate) const OUR_FILE: &str = "dispatchd.db";
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A connection that was checked as it was returned is not checked again this soon.
+const JUST_CHECKED: Duration = Duration::from_millis(20);
 /// A server that vanishes without closing its connections would otherwise be waited for for good.
 pub(crate) const STATEMENT_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// `FULL` syncs the log at each commit. The default for WAL can lose commits in a power cut.
-const SQLITE_SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL";
+/// `FULL` syncs the log at each commit. The default for WAL can lose commits in a power cut. The rest
+/// keeps the undo log of a statement over many rows off the disk, and the busy pages in memory.
+const SQLITE_SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
+    PRAGMA temp_store = MEMORY; PRAGMA cache_size = -8000; PRAGMA wal_autocheckpoint = 4000";
+
+/// A deferred transaction fails at once, with no wait, if it meets another writer.
+pub(crate) const SQLITE_BEGIN: &str = "BEGIN IMMEDIATE;";
 
 pub enum Location {
     Embedded(FolderLock),
@@ -82,7 +90,7 @@ impl Database {
         matches!(self.engine, Engine::Postgres)
     }
 
-    /// A connection that may write.
+    /// A connection outside the pool, which may write.
     pub(crate) async fn connect(&self) -> sqlx::Result<AnyConnection> {
         let mut connection = within(CONNECT_TIMEOUT, self.options.connect()).await?;
         if !self.is_postgres() {
@@ -101,26 +109,36 @@ impl Database {
 
     pub(crate) fn readers(&self) -> AnyPool {
         let readers = match self.engine {
-            Engine::Sqlite { .. } => pool(2).test_before_acquire(false),
+            Engine::Sqlite { .. } => pool(2),
             // The pool's own check of a returned connection has no time limit.
-            Engine::Postgres => pool(4).after_release(|connection: &mut AnyConnection, _| {
-                Box::pin(async { within(CONNECT_TIMEOUT, connection.ping()).await.map(|()| true) })
-            }),
+            Engine::Postgres => pool(4)
+                .after_release(|connection, _| Box::pin(is_alive(connection)))
+                .before_acquire(|connection, metadata| match metadata.idle_for < JUST_CHECKED {
+                    true => Box::pin(async { Ok(true) }),
+                    false => Box::pin(is_alive(connection)),
+                }),
         };
-        readers.connect_lazy_with(self.options.clone())
+        readers.test_before_acquire(false).connect_lazy_with(self.options.clone())
     }
 
     /// The statement that opens a write.
-    pub(crate) fn begin(&self) -> &'static str {
+    pub(crate) fn begin(&self, is_shared: bool) -> &'static str {
         match self.engine {
-            // A deferred transaction fails at once, with no wait, if it meets another writer.
-            Engine::Sqlite { .. } => "BEGIN IMMEDIATE",
+            Engine::Sqlite { .. } => SQLITE_BEGIN,
+            // A batch soon gives up on a lock, so that only the write which needs it goes on waiting.
+            Engine::Postgres if is_shared => {
+                "BEGIN; SET LOCAL lock_timeout = '250ms'; SET LOCAL idle_in_transaction_session_timeout = '5s'"
+            }
             // A node that freezes mid-write must not hold its rows past its lease.
             Engine::Postgres => {
                 "BEGIN; SET LOCAL lock_timeout = '5s'; SET LOCAL idle_in_transaction_session_timeout = '5s'"
             }
         }
     }
+}
+
+async fn is_alive(connection: &mut AnyConnection) -> sqlx::Result<bool> {
+    within(CONNECT_TIMEOUT, connection.ping()).await.map(|()| true)
 }
 
 /// sqlx would pass over it, and connect with less protection than was asked for.
@@ -159,37 +177,10 @@ pub(crate) async fn within<T>(
     tokio::time::timeout(limit, work).await.map_err(|_| timed_out())?
 }
 
-/// Every query on the readers' pool is awaited through this.
-pub(crate) async fn read<T>(query: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
-    within(STATEMENT_TIMEOUT, query).await.or_store_error()
-}
-
-/// An open write transaction.
-pub(crate) struct Tx<'a> {
-    pub(crate) sql: &'a mut AnyConnection,
-    pub(crate) postgres: bool,
-    /// Whether a lane has been given a parcel.
-    pub(crate) has_posted: bool,
-}
-
-impl Tx<'_> {
-    /// Locks a conversation's row. Every write locks a parent before its child, and conversations
-    /// form trees, so writes cannot deadlock. SQLite has one writer and needs no lock.
-    pub(crate) async fn lock(&mut self, conversation: &ConversationId) -> sqlx::Result<()> {
-        if self.postgres {
-            let lock = "SELECT 1 FROM conversation WHERE id = $1 FOR UPDATE";
-            sqlx::query(lock).bind(conversation.as_str()).execute(&mut *self.sql).await?;
-        }
-        Ok(())
-    }
-
-    /// Locks the conversation at the top of this one's tree. A write that opens or closes a pause
-    /// starts here, since it changes the root's status from below.
-    pub(crate) async fn lock_tree(&mut self, conversation: &ConversationId) -> sqlx::Result<()> {
-        if self.postgres {
-            let lock = "SELECT 1 FROM conversation WHERE id = (SELECT root_id FROM conversation WHERE id = $1) FOR UPDATE";
-            sqlx::query(lock).bind(conversation.as_str()).execute(&mut *self.sql).await?;
-        }
-        Ok(())
-    }
+/// Every query on the readers' pool is awaited through this. It is boxed, since it takes kilobytes
+/// and most callers seldom get as far.
+pub(crate) fn read<T>(
+    query: impl Future<Output = sqlx::Result<T>>,
+) -> impl Future<Output = Result<T>> {
+    within(STATEMENT_TIMEOUT, Box::pin(query)).map(OrStoreError::or_store_error)
 }

@@ -1,5 +1,7 @@
 //! The one record by which a duplicate is known, whatever its source.
 
+use std::{collections::HashSet, sync::Arc};
+
 use dispatchd_domain::{
     AppName, DEFAULT_ORG, EventSource, Page, Paging, Part, Request, Result, TaskId, Timestamp,
 };
@@ -12,9 +14,10 @@ use sqlx::{
 
 use crate::{
     Store,
-    engine::Tx,
+    bulk::{Bulk, Rows},
     json::{Columns, encode},
     sql::{FORGET_AT_ONCE, Order, Sql},
+    tx::Tx,
 };
 
 const SELECT: &str =
@@ -53,6 +56,7 @@ pub enum Sighting {
 
 /// What a request is known by.
 pub(crate) struct Fingerprint {
+    request: Arc<Request>,
     source: EventSource,
     digest: String,
     /// An event from before this time is forgotten, even if its row is still there.
@@ -61,7 +65,7 @@ pub(crate) struct Fingerprint {
 
 impl Fingerprint {
     pub(crate) fn of(
-        request: &Request,
+        request: Arc<Request>,
         source: EventSource,
         since: Timestamp,
     ) -> sqlx::Result<Self> {
@@ -77,7 +81,16 @@ impl Fingerprint {
                 Part::Text(_) | Part::Image { .. } => encode(part)?,
             });
         }
-        Ok(Self { source, digest: hex::encode(&digest.finalize()[..16]), since })
+        Ok(Self { request, source, digest: hex::encode(&digest.finalize()[..16]), since })
+    }
+
+    pub(crate) fn key(&self) -> [&str; 3] {
+        [&self.request.principal.org, self.source.as_str(), self.request.message.as_str()]
+    }
+
+    /// The statement, with the key as its first three values.
+    fn keyed(&self, sql: &'static str) -> Query<'static, Any, AnyArguments> {
+        self.key().into_iter().fold(sqlx::query(sql), Query::bind)
     }
 }
 
@@ -124,41 +137,56 @@ impl Store {
 }
 
 impl Tx<'_> {
-    /// Records the request as its event's first copy, or counts it and gives the first one's task.
-    /// The insert waits for a rival's, so of copies that arrive together exactly one is first.
-    pub(crate) async fn event_see(
+    /// Records each request as its event's first copy, unless there is one, and gives the tasks of
+    /// those that were. An insert waits for a rival's, so of copies that arrive together exactly one is first.
+    pub(crate) async fn events_see(
         &mut self,
-        request: &Request,
-        print: &Fingerprint,
-    ) -> sqlx::Result<Option<(TaskId, Sighting)>> {
-        let stamped = |sql| keyed(sql, request, print).bind(&print.digest).bind(Timestamp::now().0);
-        let first = stamped(
-            "INSERT INTO event (org, source, id, digest, created_at, updated_at, app, task_id)
-             VALUES ($1, $2, $3, $4, $5, $5, $6, $7)
-             ON CONFLICT (org, source, id) DO UPDATE
-             SET digest = $4, created_at = $5, updated_at = $5, app = $6, task_id = $7, continued = NULL, duplicates = 0, mismatches = 0
-             WHERE event.task_id < $8",
-        );
-        let first = first
-            .bind(request.app.as_str())
-            .bind(request.task.as_str())
-            .bind(print.since.first_id());
-        if first.execute(&mut *self.sql).await?.rows_affected() == 1 {
-            return Ok(None);
-        }
+        mut prints: Vec<&Fingerprint>,
+    ) -> sqlx::Result<HashSet<TaskId>> {
+        static SEE: Bulk = Bulk::new("org, source, id, app, task_id, digest, at BIGINT, since", "INSERT INTO event (org, source, id, app, task_id, digest, created_at, updated_at)
+                  SELECT org, source, id, app, task_id, digest, at, at FROM given WHERE TRUE
+                  ON CONFLICT (org, source, id) DO UPDATE
+                  SET app = excluded.app, task_id = excluded.task_id, digest = excluded.digest, continued = NULL,
+                      created_at = excluded.created_at, updated_at = excluded.updated_at, duplicates = 0, mismatches = 0
+                  WHERE event.task_id < (SELECT since FROM given WHERE given.task_id = excluded.task_id)
+                  RETURNING task_id");
+        // Two batches with copies of the same events then wait for each other in one direction only.
+        prints.sort_by_key(|print| print.key());
+        let now = Timestamp::now().0;
+        let rows = Rows::of(prints.into_iter().map(|print| {
+            let ([org, source, id], request) = (print.key(), &print.request);
+            (
+                org,
+                source,
+                id,
+                &request.app,
+                &request.task,
+                &print.digest,
+                now,
+                print.since.first_id(),
+            )
+        }))?;
+        Ok(self.bulk(&SEE, rows, |row| row.id("task_id")).await?.into_iter().collect())
+    }
 
-        let count = stamped(
+    /// Counts a duplicate, and gives the first copy's task.
+    pub(crate) async fn event_count(
+        &mut self,
+        print: &Fingerprint,
+    ) -> sqlx::Result<(TaskId, Sighting)> {
+        let count = print.keyed(
             "UPDATE event
              SET duplicates = duplicates + 1, mismatches = mismatches + CASE WHEN digest = $4 THEN 0 ELSE 1 END,
                  updated_at = $5
              WHERE org = $1 AND source = $2 AND id = $3 RETURNING COALESCE(continued, task_id) AS task, digest",
         );
-        let row = count.fetch_one(&mut *self.sql).await?;
+        let count = count.bind(&print.digest).bind(Timestamp::now().0);
+        let row = count.fetch_one(self.sql().await?).await?;
         let same = row.try_get::<String, _>("digest")? == print.digest;
-        Ok(Some((row.id("task")?, if same { Sighting::Duplicate } else { Sighting::Mismatch })))
+        Ok((row.id("task")?, if same { Sighting::Duplicate } else { Sighting::Mismatch }))
     }
 
-    /// The same for an event that has no task. Gives whether this is its first copy.
+    /// Records or counts an event that has no task. Gives whether this is its first copy.
     pub(crate) async fn event_note(
         &mut self,
         source: &EventSource,
@@ -183,7 +211,7 @@ impl Tx<'_> {
         .bind(TaskId::generate().as_str())
         .bind(Timestamp::now().0)
         .bind(since.first_id())
-        .fetch_one(&mut *self.sql)
+        .fetch_one(self.sql().await?)
         .await?;
         Ok(duplicates == 0)
     }
@@ -191,35 +219,18 @@ impl Tx<'_> {
     /// Records that copies of the request are to be given this earlier task.
     pub(crate) async fn event_redirect(
         &mut self,
-        request: &Request,
         print: &Fingerprint,
         to: &TaskId,
     ) -> sqlx::Result<()> {
         let update = "UPDATE event SET continued = $4 WHERE org = $1 AND source = $2 AND id = $3";
-        keyed(update, request, print).bind(to.as_str()).execute(&mut *self.sql).await.map(drop)
+        print.keyed(update).bind(to.as_str()).execute(self.sql().await?).await.map(drop)
     }
 
     /// For a first copy that was refused, so that it can be sent again.
-    pub(crate) async fn event_unsee(
-        &mut self,
-        request: &Request,
-        print: &Fingerprint,
-    ) -> sqlx::Result<()> {
+    pub(crate) async fn event_unsee(&mut self, print: &Fingerprint) -> sqlx::Result<()> {
         let delete = "DELETE FROM event WHERE org = $1 AND source = $2 AND id = $3";
-        keyed(delete, request, print).execute(&mut *self.sql).await.map(drop)
+        print.keyed(delete).execute(self.sql().await?).await.map(drop)
     }
-}
-
-/// The statement, with the key of the request's event as its first three values.
-fn keyed(
-    sql: &'static str,
-    request: &Request,
-    print: &Fingerprint,
-) -> Query<'static, Any, AnyArguments> {
-    sqlx::query(sql)
-        .bind(&request.principal.org)
-        .bind(print.source.as_str())
-        .bind(request.message.as_str())
 }
 
 fn remembered(org: &str, since: Timestamp) -> Sql {

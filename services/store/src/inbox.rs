@@ -10,8 +10,10 @@ use sqlx::{Any, Executor, Row, any::AnyRow};
 
 use crate::{
     Claim, Store,
-    engine::{Tx, read},
-    json::{Columns, encode},
+    bulk::{Bulk, Json},
+    engine::read,
+    json::Columns,
+    tx::Tx,
 };
 
 /// How long an envelope has to arrive before a sweeper does without it.
@@ -117,7 +119,7 @@ impl Tx<'_> {
         .bind(conversation.as_str())
         .bind(i64::from(matches!(notice, Notice::Asked(_))))
         .bind(wake_at())
-        .fetch_one(&mut *self.sql)
+        .fetch_one(self.sql().await?)
         .await?;
         let owner = row.optional_id("owner")?;
         let number = row.try_get("inbox_written")?;
@@ -128,16 +130,12 @@ impl Tx<'_> {
     }
 
     pub(crate) async fn inbox_insert(&mut self, wake: &Wake, notice: &Notice) -> sqlx::Result<()> {
-        sqlx::query(
-            "INSERT INTO inbox (conversation_id, number, org, notice) VALUES ($1, $2, $3, $4)",
-        )
-        .bind(wake.conversation.as_str())
-        .bind(wake.number)
-        .bind(&wake.cause.request().principal.org)
-        .bind(encode(notice)?)
-        .execute(&mut *self.sql)
-        .await
-        .map(drop)
+        static INSERT: Bulk = Bulk::new(
+            "conversation_id, number BIGINT, org, notice",
+            "INSERT INTO inbox (conversation_id, number, org, notice) SELECT * FROM given",
+        );
+        let org = &wake.cause.request().principal.org;
+        self.defer(&INSERT, (&wake.conversation, wake.number, org, Json(notice))).await
     }
 
     /// Gives an ended task's outcome to the call that waits for it, if there is one.

@@ -6,10 +6,14 @@ use std::str::FromStr;
 
 use dispatchd_domain::Timestamp;
 use serde::{Serialize, de::DeserializeOwned};
-use sqlx::{Row, any::AnyRow};
+use sqlx::{Row, any::AnyRow, error::BoxDynError};
 
 pub(crate) fn encode(value: &impl Serialize) -> sqlx::Result<String> {
-    serde_json::to_string(value).map_err(|error| sqlx::Error::Encode(error.into()))
+    serde_json::to_string(value).map_err(unencodable)
+}
+
+pub(crate) fn unencodable(error: impl Into<BoxDynError>) -> sqlx::Error {
+    sqlx::Error::Encode(error.into())
 }
 
 pub(crate) trait Columns {

@@ -11,10 +11,10 @@ use sqlx::{AssertSqlSafe, Row, any::AnyRow};
 
 use crate::{
     Store,
-    engine::Tx,
     json::{Columns, encode},
     lease::owner_is_dead,
     sql::Sql,
+    tx::Tx,
     writer::Write,
 };
 
@@ -180,7 +180,7 @@ impl Write for Take {
         .bind(&self.claim.lane)
         .bind(self.claim.claim.as_str())
         .bind(Timestamp::now().0)
-        .execute(&mut *tx.sql)
+        .execute(tx.sql().await?)
         .await?;
         if taken.rows_affected() == 0 { Ok(None) } else { tx.hand_out(&self.claim.lane).await }
     }
@@ -207,7 +207,8 @@ impl Write for Settle {
         let fence = sqlx::query(
             "UPDATE lane SET waiting = waiting WHERE name = $1 AND claim = $2 RETURNING waiting",
         );
-        let Some(row) = fence.bind(lane).bind(claim.as_str()).fetch_optional(&mut *tx.sql).await?
+        let Some(row) =
+            fence.bind(lane).bind(claim.as_str()).fetch_optional(tx.sql().await?).await?
         else {
             return Ok(Settled::Released);
         };
@@ -215,7 +216,7 @@ impl Write for Settle {
         if let Some(task) = &self.spent_draft {
             sqlx::query("DELETE FROM draft WHERE task_id = $1")
                 .bind(task.as_str())
-                .execute(&mut *tx.sql)
+                .execute(tx.sql().await?)
                 .await?;
         }
         let (due_at, keep) = match self.fate {
@@ -235,7 +236,7 @@ impl Write for Settle {
         .bind(waiting)
         .bind(due_at.0)
         .bind(i64::from(keep))
-        .execute(&mut *tx.sql)
+        .execute(tx.sql().await?)
         .await?;
         let next = if keep { tx.hand_out(lane).await? } else { None };
         Ok(next.map_or(Settled::Released, |next| Settled::Next(Box::new(next))))
@@ -258,7 +259,7 @@ impl Settle {
             let mut left = 0;
             for id in others.iter().chain([&self.id]) {
                 let delete = sqlx::query("DELETE FROM parcel WHERE id = $1 AND state = 'pending'");
-                left += delete.bind(id.as_str()).execute(&mut *tx.sql).await?.rows_affected();
+                left += delete.bind(id.as_str()).execute(tx.sql().await?).await?.rows_affected();
             }
             return Ok(left);
         }
@@ -274,7 +275,7 @@ impl Settle {
         .bind(i64::from(self.unsure || matches!(self.fate, Fate::UnderWay)))
         .bind(encode(&self.progress)?)
         .bind(Timestamp::now().0)
-        .execute(&mut *tx.sql)
+        .execute(tx.sql().await?)
         .await?;
         Ok(if state == "pending" { 0 } else { changed.rows_affected() })
     }
@@ -284,17 +285,17 @@ impl Tx<'_> {
     /// The lane must be locked.
     async fn hand_out(&mut self, lane: &str) -> sqlx::Result<Option<Parcel>> {
         let first = sqlx::query(AssertSqlSafe(format!("{SELECT} LIMIT 1"))).bind(lane);
-        let Some(first) = first.try_map(parcel).fetch_optional(&mut *self.sql).await? else {
+        let Some(first) = first.try_map(parcel).fetch_optional(self.sql().await?).await? else {
             return self.lane_delete(lane).await.map(|()| None);
         };
         let mark = sqlx::query("UPDATE parcel SET unsure = 1, tries = tries + 1 WHERE id = $1");
-        mark.bind(first.id.as_str()).execute(&mut *self.sql).await.map(|_| Some(first))
+        mark.bind(first.id.as_str()).execute(self.sql().await?).await.map(|_| Some(first))
     }
 
     async fn lane_delete(&mut self, lane: &str) -> sqlx::Result<()> {
         sqlx::query("DELETE FROM lane WHERE name = $1")
             .bind(lane)
-            .execute(&mut *self.sql)
+            .execute(self.sql().await?)
             .await
             .map(drop)
     }

@@ -11,11 +11,13 @@ mod artifact;
 mod audit;
 mod backup;
 mod budget;
+mod bulk;
 mod cancel;
 mod channel;
 mod chat_identity;
 mod claim;
 mod consequence;
+mod ending;
 mod engine;
 mod error;
 mod event;
@@ -23,13 +25,16 @@ mod folder;
 mod grant_request;
 mod history;
 mod inbox;
+mod journal;
 mod json;
 mod lane;
 mod lease;
 mod long_result;
+mod lookup;
 mod member;
 mod migrate;
 mod node;
+mod opening;
 mod outage;
 mod outbox;
 mod parcel;
@@ -43,6 +48,7 @@ mod step;
 mod task;
 mod thread;
 mod token;
+mod tx;
 mod webhook;
 mod writer;
 
@@ -58,13 +64,14 @@ pub use backup::Backup;
 pub use budget::{Charge, Estimate, Reserved};
 pub use channel::{ChannelRecord, Health};
 pub use chat_identity::ChatIdentity;
-pub use claim::{Awake, Claim, Loaded, SUSPECT_AFTER, Sweep};
+pub use claim::{Awake, Claim, SUSPECT_AFTER, Sweep};
 pub use engine::Location;
 pub use event::{EventFilter, EventRecord, Sighting};
 pub use folder::FolderLock;
 pub use grant_request::GrantRequest;
 pub use history::{Grouping, TaskSearch, UsageTotal};
 pub use inbox::{Aftermath, Cause, Ending, Numbered, Wake};
+pub use journal::Loaded;
 pub use lane::{Fate, LaneClaim, Parcel, Posted, Progress, Settled, Way};
 pub use long_result::Excerpt;
 pub use member::{MemberRecord, NewMember, Org};
@@ -83,7 +90,9 @@ pub use token::Token;
 use crate::{
     engine::{Database, read},
     error::OrStoreError,
+    journal::Journals,
     lease::Lease,
+    lookup::Lookups,
     writer::Writer,
 };
 
@@ -91,6 +100,8 @@ pub struct Store {
     node: NodeId,
     database: Database,
     readers: AnyPool,
+    members: Lookups,
+    journals: Journals,
     writer: Writer,
     lease: Lease,
     report: watch::Sender<Option<String>>,
@@ -104,9 +115,12 @@ impl Store {
         migrate::ours(&database).await?;
         let (report, reports) = watch::channel(None);
         let lease = Lease::take(location, &database, &node, reports).await?;
+        let readers = database.readers();
         Ok(Self {
             node,
-            readers: database.readers(),
+            members: Lookups::start(database.clone()),
+            journals: Journals::default(),
+            readers,
             writer: Writer::start(&database),
             database,
             lease,

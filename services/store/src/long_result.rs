@@ -7,9 +7,9 @@ use sqlx::{Row, any::AnyRow};
 
 use crate::{
     Store,
-    engine::Tx,
     json::{Columns, encode},
     sql::Sql,
+    tx::Tx,
 };
 
 /// A read costs what it returns, and at most this much more at each end.
@@ -83,7 +83,7 @@ impl Tx<'_> {
                 .bind(number(text.len())?)
                 .bind(org)
                 .bind(encode(&piece)?)
-                .execute(&mut *self.sql)
+                .execute(self.sql().await?)
                 .await?;
         }
         Ok(())

@@ -7,15 +7,24 @@ use sqlx::{Row, any::AnyRow};
 
 use crate::{
     Store,
+    bulk::Bulk,
     json::Columns,
-    sql::{Order, Sql},
+    sql::{Order, Sql, check_text},
 };
 
-const SELECT: &str = "
-    SELECT subject, role, disabled, declared, created_at,
-           (SELECT COALESCE(string_agg(name, '\n'), '') FROM group_member g
-            WHERE g.org = member.org AND g.subject = member.subject) AS group_names
-    FROM member WHERE org = $1";
+macro_rules! select {
+    ($from:literal) => {
+        concat!(
+            "SELECT org, subject, role, disabled, declared, created_at,
+                    (SELECT COALESCE(string_agg(name, '\n'), '') FROM group_member g
+                     WHERE g.org = member.org AND g.subject = member.subject) AS group_names ",
+            $from
+        )
+    };
+}
+
+pub(crate) static EACH: Bulk =
+    Bulk::new("org, subject", select!("FROM given JOIN member USING (org, subject)"));
 
 #[derive(Debug)]
 pub struct Org {
@@ -24,7 +33,7 @@ pub struct Org {
 }
 
 /// What the database says of a member. `dispatchd.yaml` may say more.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct MemberRecord {
     pub subject: String,
     pub role: Role,
@@ -58,11 +67,13 @@ impl Store {
     }
 
     pub async fn member_get(&self, org: &str, subject: &str) -> Result<Option<MemberRecord>> {
-        self.row(Sql::new(SELECT).bind(org).and("subject =", Some(subject)), member).await
+        check_text(org).and(check_text(subject))?;
+        self.members.get((org.to_owned(), subject.to_owned())).await
     }
 
     pub async fn member_list(&self, org: &str, paging: &Paging) -> Result<Page<MemberRecord>> {
-        self.page(Sql::new(SELECT).bind(org), Order::Rising(&["subject"]), paging, member).await
+        let all = Sql::new(select!("FROM member WHERE org = $1")).bind(org);
+        self.page(all, Order::Rising(&["subject"]), paging, member).await
     }
 
     /// Makes the organization too, if need be. Gives `false` if they are a member already.
@@ -142,7 +153,7 @@ fn org(row: AnyRow) -> sqlx::Result<Org> {
     Ok(Org { name: row.try_get("name")?, created_at: row.time("created_at")? })
 }
 
-fn member(row: AnyRow) -> sqlx::Result<MemberRecord> {
+pub(crate) fn member(row: AnyRow) -> sqlx::Result<MemberRecord> {
     Ok(MemberRecord {
         subject: row.try_get("subject")?,
         role: row.id("role")?,

@@ -81,7 +81,9 @@ pub(crate) async fn begin_schema_change<'c>(
 ) -> sqlx::Result<sqlx::Transaction<'c, Any>> {
     // The key is "dispatch" in ASCII.
     let postgres = "BEGIN; SET LOCAL client_min_messages = warning; SELECT pg_advisory_xact_lock(7235441202855961448)";
-    connection.begin_with(if database.is_postgres() { postgres } else { database.begin() }).await
+    connection
+        .begin_with(if database.is_postgres() { postgres } else { database.begin(false) })
+        .await
 }
 
 fn for_sqlx(migration: &Migration<'_>) -> sqlx::migrate::Migration {

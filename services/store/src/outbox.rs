@@ -7,9 +7,9 @@ use sqlx::{Row, any::AnyRow};
 
 use crate::{
     Progress, Store,
-    engine::Tx,
     json::Columns,
     sql::{FORGET_AT_ONCE, Order, Sql},
+    tx::Tx,
     writer::Write,
 };
 
@@ -146,7 +146,7 @@ impl Write for Retry {
 
     async fn run(&self, tx: &mut Tx<'_>) -> sqlx::Result<usize> {
         let read = |row: AnyRow| Ok((row.try_get::<String, _>("lane")?, row.try_get("inbound")?));
-        let mut lanes = self.retry.query().try_map(read).fetch_all(&mut *tx.sql).await?;
+        let mut lanes = self.retry.query().try_map(read).fetch_all(tx.sql().await?).await?;
         lanes.sort_unstable();
         for (lane, inbound) in &lanes {
             tx.lane_lengthen(lane, *inbound).await?;

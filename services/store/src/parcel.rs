@@ -10,8 +10,8 @@ use sqlx::any::AnyRow;
 
 use crate::{
     PauseRecord, Sighting, Store,
-    engine::Tx,
     json::{Columns, encode},
+    tx::Tx,
     writer::Write,
 };
 
@@ -56,7 +56,7 @@ impl Posting {
     }
 
     /// Platforms limit what is sent by the chat.
-    fn lane(&self) -> String {
+    pub(crate) fn lane(&self) -> String {
         let task = self.task.as_ref().map_or("", TaskId::as_str);
         match (&self.to, &self.letter) {
             (Some(to), _) => format!("to {}", to.chat_key()),
@@ -152,7 +152,7 @@ impl Tx<'_> {
         .bind(card.map(PauseId::as_str))
         .bind(encode(&posting.letter)?)
         .bind(Timestamp::now().0)
-        .execute(&mut *self.sql)
+        .execute(self.sql().await?)
         .await?;
         if inserted.rows_affected() == 1 {
             self.lane_lengthen(lane, inbound).await?;
@@ -170,14 +170,14 @@ impl Tx<'_> {
         .bind(DEFAULT_ORG)
         .bind(inbound)
         .bind(Timestamp::now().0)
-        .execute(&mut *self.sql)
+        .execute(self.sql().await?)
         .await
         .map(drop)
     }
 
     async fn lane_room(&mut self, lane: &str) -> sqlx::Result<Result<()>> {
         let full = sqlx::query("SELECT 1 FROM lane WHERE name = $1 AND waiting >= $2");
-        Ok(match full.bind(lane).bind(LANE_LENGTH).fetch_optional(&mut *self.sql).await? {
+        Ok(match full.bind(lane).bind(LANE_LENGTH).fetch_optional(self.sql().await?).await? {
             None => Ok(()),
             Some(_) => Err(Code::QueueFull.because(format!(
                 "{LANE_LENGTH} messages {lane} are waiting already. Try again when some have gone."
@@ -190,7 +190,7 @@ impl Tx<'_> {
         let address = sqlx::query("SELECT address FROM task WHERE id = $1 AND state = 'working'")
             .bind(root.as_str())
             .try_map(|row: AnyRow| row.json::<Option<Address>>("address"));
-        match address.fetch_optional(&mut *self.sql).await?.flatten() {
+        match address.fetch_optional(self.sql().await?).await?.flatten() {
             Some(to) => self.post(&Posting::new(to, letter).about(root)).await,
             None => Ok(()),
         }
@@ -205,7 +205,7 @@ impl Tx<'_> {
         let has_others = approval.by.is_some() || approval.deliver_to.is_some();
         let any_channel = sqlx::query("SELECT 1 FROM channel WHERE org = $1 LIMIT 1");
         if has_others
-            && any_channel.bind(&record.org).fetch_optional(&mut *self.sql).await?.is_some()
+            && any_channel.bind(&record.org).fetch_optional(self.sql().await?).await?.is_some()
         {
             let letter = Letter::Summons(record.pause.id.clone());
             self.post(&Posting { to: None, letter, task: Some(record.root.clone()), key: None })
@@ -228,7 +228,7 @@ impl Tx<'_> {
         let cards = sqlx::query(
             "SELECT id, address, task_id FROM parcel WHERE pause_id = $1 ORDER BY lane",
         );
-        for update in cards.bind(pause.as_str()).try_map(read).fetch_all(&mut *self.sql).await? {
+        for update in cards.bind(pause.as_str()).try_map(read).fetch_all(self.sql().await?).await? {
             self.post(&update).await?;
         }
         Ok(())

@@ -13,10 +13,10 @@ use sqlx::{Any, AssertSqlSafe, Executor, Row, any::AnyRow};
 
 use crate::{
     Aftermath, Cause, Claim, Store,
-    engine::Tx,
     json::{Columns, encode},
     sql::Sql,
     task,
+    tx::Tx,
     writer::Write,
 };
 
@@ -91,7 +91,7 @@ impl Write for Resolve {
     type Output = Option<Aftermath>;
 
     async fn run(&self, tx: &mut Tx<'_>) -> sqlx::Result<Self::Output> {
-        tx.lock(&self.record.tree).await?;
+        tx.lock([&self.record.tree]).await?;
         let mut aftermath = Aftermath::default();
         if !tx.pause_close(&self.record, &self.resolution, &mut aftermath).await? {
             return Ok(None);
@@ -122,12 +122,12 @@ impl Tx<'_> {
         .bind(pause.expires_at.map(|end| end.0))
         .bind(claim.root().as_str())
         .bind(pause.task.as_str())
-        .execute(&mut *self.sql)
+        .execute(self.sql().await?)
         .await?;
         if opened.rows_affected() == 0 {
             return Ok(());
         }
-        let record = by_id(&mut *self.sql, &pause.id).await?;
+        let record = by_id(self.sql().await?, &pause.id).await?;
         self.status_changed(&record.root, aftermath).await?;
         self.post_for(&record.root, Letter::Card(pause.id.clone())).await?;
         match &pause.need {
@@ -155,13 +155,13 @@ impl Tx<'_> {
             .bind(pause.id.as_str())
             .bind(encode(resolution)?)
             .bind(Timestamp::now().0)
-            .execute(&mut *self.sql)
+            .execute(self.sql().await?)
             .await?;
         if closed.rows_affected() == 0 {
             return Ok(false);
         }
         let waiting =
-            task::by_id(&mut *self.sql, &pause.task).await?.ok_or(sqlx::Error::RowNotFound)?;
+            task::by_id(self.sql().await?, &pause.task).await?.ok_or(sqlx::Error::RowNotFound)?;
         let notice = Notice::Resumed { pause: pause.id.clone(), resolution: resolution.clone() };
         aftermath.wakes.push(
             self.inbox_append(conversation, &notice, Cause::Resumed(waiting.task.request)).await?,
@@ -184,7 +184,7 @@ impl Tx<'_> {
         .bind(encode(&Resolution::Voided)?)
         .bind(Timestamp::now().0)
         .try_map(|row: AnyRow| row.id("id"))
-        .fetch_all(&mut *self.sql)
+        .fetch_all(self.sql().await?)
         .await?;
         for pause in &voided {
             self.cards_close(pause).await?;
@@ -212,7 +212,7 @@ impl Tx<'_> {
         .bind(Need::QUESTION)
         .bind(root.map(TaskId::as_str))
         .try_map(record)
-        .fetch_optional(&mut *self.sql)
+        .fetch_optional(self.sql().await?)
         .await?;
         let Some(question) = question else { return Ok(None) };
         let closed =
@@ -233,7 +233,7 @@ impl Tx<'_> {
             .bind(root.as_str())
             .bind(Timestamp::now().0)
             .try_map(|row: AnyRow| row.flag("has_webhooks"));
-            if has_webhooks.fetch_optional(&mut *self.sql).await? == Some(true) {
+            if has_webhooks.fetch_optional(self.sql().await?).await? == Some(true) {
                 self.webhooks_tell(root, false).await?;
             }
         }

@@ -6,10 +6,10 @@ use sqlx::{Row, any::AnyRow};
 
 use crate::{
     Aftermath, Cause, Posting, Store,
-    engine::Tx,
     json::{Columns, encode},
     sql::Sql,
     task,
+    tx::Tx,
     writer::Write,
 };
 
@@ -70,7 +70,7 @@ impl Write for SetRecall {
                 .bind(self.task.as_str())
                 .bind(self.recall.as_ref().map(encode).transpose()?)
                 .try_map(|row: AnyRow| row.try_get("state"))
-                .fetch_one(&mut *tx.sql)
+                .fetch_one(tx.sql().await?)
                 .await?;
         match self.recall.clone().filter(|_| state != "working") {
             Some(recall) => tx.recall(&self.task, recall).await,
@@ -86,7 +86,7 @@ impl Write for Prod {
     type Output = Aftermath;
 
     async fn run(&self, tx: &mut Tx<'_>) -> sqlx::Result<Aftermath> {
-        let found = task::by_id(&mut *tx.sql, &self.0).await?.ok_or(sqlx::Error::RowNotFound)?;
+        let found = task::by_id(tx.sql().await?, &self.0).await?.ok_or(sqlx::Error::RowNotFound)?;
         let cause = Cause::Resumed(found.task.request);
         let wake = tx.inbox_append(&found.conversation, &Notice::Prodded, cause).await?;
         Ok(Aftermath { wakes: vec![wake], ..Aftermath::default() })

@@ -8,11 +8,7 @@ use sqlx::{
     query::Query,
 };
 
-use crate::{
-    Store,
-    engine::{self, Tx},
-    writer::Write,
-};
+use crate::{Store, engine, tx::Tx, writer::Write};
 
 /// The most that one write deletes, so that others never wait long behind it.
 pub(crate) const FORGET_AT_ONCE: u64 = 1000;
@@ -97,14 +93,11 @@ impl Sql {
             .and("id <", period.end.map(Timestamp::first_id).as_deref())
     }
 
-    /// Postgres would refuse a NUL, as an error of ours.
     pub(crate) fn check(&self) -> Result<()> {
-        let has_nul =
-            |value: &Value| matches!(value, Value::Text(Some(text)) if text.contains('\0'));
-        if self.values.iter().any(has_nul) {
-            return Err(Code::InvalidInput.because("A name or a filter holds a NUL character."));
-        }
-        Ok(())
+        self.values.iter().try_for_each(|value| match value {
+            Value::Text(Some(text)) => check_text(text),
+            Value::Text(None) | Value::Number(_) => Ok(()),
+        })
     }
 
     pub(crate) fn query(&self) -> Query<'_, Any, AnyArguments> {
@@ -114,6 +107,14 @@ impl Sql {
             Value::Number(number) => query.bind(*number),
         })
     }
+}
+
+/// Postgres would refuse a NUL, as an error of ours.
+pub(crate) fn check_text(text: &str) -> Result<()> {
+    if text.contains('\0') {
+        return Err(Code::InvalidInput.because("A name or a filter holds a NUL character."));
+    }
+    Ok(())
 }
 
 impl Store {
@@ -233,7 +234,7 @@ impl Tx<'_> {
     pub(crate) async fn run_each(&mut self, statements: &[Sql]) -> sqlx::Result<u64> {
         let mut rows = 0;
         for statement in statements {
-            rows += statement.query().execute(&mut *self.sql).await?.rows_affected();
+            rows += statement.query().execute(self.sql().await?).await?.rows_affected();
         }
         Ok(rows)
     }

@@ -1,16 +1,44 @@
 //! Committing one step of a conversation, behind the epoch's fence.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use dispatchd_domain::{
-    Audit, CallId, Entry, JOURNAL_FORMAT, Notice, Outcome, Result, TaskId, Timestamp, Usage,
+    Audit, CallId, ConversationId, Entry, JOURNAL_FORMAT, Notice, Outcome, Result, TaskId,
+    Timestamp, Usage,
 };
-use sqlx::{AssertSqlSafe, Row};
+use serde::Serialize;
+use sqlx::Row;
 
-use crate::{Aftermath, Claim, Store, engine::Tx, inbox, json::encode, writer::Write};
+use crate::{
+    Aftermath, Claim, Store,
+    bulk::{Bulk, Json, Rows},
+    consequence::locks_above,
+    inbox,
+    json::Columns,
+    tx::Tx,
+    writer::BulkWrite,
+};
 
-/// Keeps a statement's parameters, and the number of distinct statements, small.
-const ENTRIES_PER_INSERT: usize = 8;
+/// Matching on `inbox_written` too means that a release cannot miss a notice. While the row is
+/// kept, `wake_at` moves only once a minute, which spares its index on Postgres.
+static FENCE: Bulk = Bulk::new("conversation_id, claimed BIGINT, from_position BIGINT, to_position BIGINT, notices BIGINT, ended BIGINT,
+            written_in BIGINT, keeps BIGINT, due BIGINT, task_id, compacted_at BIGINT, is_entangled BIGINT, alarm BIGINT", "UPDATE conversation
+          SET position = to_position, open_tasks = open_tasks - ended, format = written_in, takeovers = 0,
+              owner = CASE WHEN keeps = 1 THEN owner END,
+              wake_at = CASE WHEN keeps = 1 AND wake_at > due - 60000 THEN wake_at ELSE due END,
+              serving = task_id, base = COALESCE(compacted_at, base), entangled = is_entangled, alarm_at = alarm
+          FROM given
+          WHERE id = conversation_id AND epoch = claimed AND position = from_position AND inbox_written = notices
+            AND owner IS NOT NULL
+          RETURNING id");
+
+static APPEND: Bulk = Bulk::new(
+    "conversation_id, position BIGINT, org, created_at BIGINT, entry",
+    "INSERT INTO journal (conversation_id, position, org, created_at, entry) SELECT * FROM given",
+);
+
+static FORGET_NOTICES: Bulk = Bulk::new("id, last_read BIGINT", "DELETE FROM inbox WHERE (conversation_id, number) IN
+            (SELECT id, number FROM given JOIN inbox ON conversation_id = id AND number <= last_read)");
 
 #[derive(Debug)]
 pub struct Step {
@@ -77,111 +105,148 @@ enum Mismatch {
     StaleClaim,
 }
 
-impl Write for Commit {
+/// The terms on which a step passes the fence.
+#[derive(Clone, Copy)]
+struct Terms {
+    inbox_written: i64,
+    then: Ownership,
+}
+
+impl BulkWrite for Commit {
     const NAME: &'static str = "step";
     type Output = Option<Stepped>;
 
-    async fn run(&self, tx: &mut Tx<'_>) -> sqlx::Result<Self::Output> {
-        tx.lock_for(&self.claim, &self.step.entries).await?;
-        let (mut inbox_written, mut then) = (self.step.inbox_read, self.step.then);
-        while !self.advance(tx, inbox_written, then).await? {
-            match self.diagnose(tx).await? {
-                Mismatch::UnreadNotice { .. } if self.passes_over_a_sequel(tx).await? => {
-                    return Ok(None);
-                }
-                // The row is locked now, so the next try matches.
-                Mismatch::UnreadNotice { inbox_written: last } => {
-                    (inbox_written, then) = (last, Ownership::Keep)
-                }
-                Mismatch::Committed(stepped) => return Ok(Some(stepped)),
-                Mismatch::StaleClaim => {
-                    // The fault suite's checker must notice an owner that is not fenced off.
-                    fail::fail_point!("unfenced", |_| Ok((then == Ownership::Keep).then(|| {
-                        Stepped::Held { inbox_written, aftermath: Aftermath::default() }
-                    })));
-                    return Ok(None);
-                }
-            }
+    fn clashes(&self, other: &Self) -> bool {
+        self.claim.conversation() == other.claim.conversation()
+    }
+
+    fn shares(&self) -> bool {
+        let locks_more = |entry: &Entry| {
+            matches!(entry, Entry::Paused { .. } | Entry::SetAside { .. } | Entry::Dismissed(_))
+        };
+        self.step.settlements.is_empty() && !self.step.entries.iter().any(locks_more)
+    }
+
+    async fn run_all(commits: &[Self], tx: &mut Tx<'_>) -> sqlx::Result<Vec<Self::Output>> {
+        let above =
+            commits.iter().flat_map(|Self { claim, step }| locks_above(claim, &step.entries));
+        let mut locks = Vec::from_iter(above);
+        if !locks.is_empty() {
+            locks.extend(commits.iter().map(|commit| commit.claim.conversation()));
+            tx.lock(locks).await?;
         }
 
-        self.append(tx).await?;
-        tx.audit(&self.step.audits).await?;
-        let aftermath = tx.carry_out(&self.claim, &self.step.entries).await?;
-        for (attempt, spent) in &self.step.settlements {
-            tx.budget_settle(&self.claim, *attempt, spent).await?;
+        let through =
+            tx.fence(commits.iter().map(|commit| (commit, commit.terms())).collect()).await?;
+        let (mut outputs, mut passed) = (Vec::with_capacity(commits.len()), Vec::new());
+        for (place, commit) in commits.iter().enumerate() {
+            let terms = match through.contains(commit.claim.conversation()) {
+                true => Ok(commit.terms()),
+                false => commit.try_again(tx).await?,
+            };
+            passed.extend(terms.as_ref().ok().map(|terms| (place, commit, *terms)));
+            outputs.push(terms.err().flatten());
         }
-        Ok(Some(match then {
-            Ownership::Keep => Stepped::Held { inbox_written, aftermath },
+
+        let steps =
+            passed.iter().map(|(_, Self { claim, step }, _)| (claim, step.entries.as_slice()));
+        let aftermaths = tx.carry_out(&Vec::from_iter(steps)).await?;
+        for ((place, commit, terms), aftermath) in passed.into_iter().zip(aftermaths) {
+            commit.record(tx).await?;
+            outputs[place] = Some(terms.stepped(aftermath));
+        }
+        Ok(outputs)
+    }
+}
+
+impl Terms {
+    fn stepped(self, aftermath: Aftermath) -> Stepped {
+        match self.then {
+            Ownership::Keep => Stepped::Held { inbox_written: self.inbox_written, aftermath },
             Ownership::Park | Ownership::HandOver => Stepped::Released(aftermath),
-        }))
+        }
+    }
+}
+
+impl Tx<'_> {
+    /// Gives the conversations whose steps have passed.
+    async fn fence(
+        &mut self,
+        mut steps: Vec<(&Commit, Terms)>,
+    ) -> sqlx::Result<HashSet<ConversationId>> {
+        // Rows are locked in this order.
+        steps.sort_by_key(|(commit, _)| commit.claim.conversation());
+        let rows = Rows::of(steps.into_iter().map(|(commit, terms)| commit.row(terms)))?;
+        Ok(self.bulk(&FENCE, rows, |row| row.id("id")).await?.into_iter().collect())
     }
 }
 
 impl Commit {
-    fn positions(&self) -> sqlx::Result<(i64, i64)> {
-        let convert = |position: u64| {
-            i64::try_from(position).map_err(|error| sqlx::Error::Encode(error.into()))
-        };
-        Ok((
-            convert(self.step.position)?,
-            convert(self.step.position + self.step.entries.len() as u64)?,
-        ))
+    fn terms(&self) -> Terms {
+        Terms { inbox_written: self.step.inbox_read, then: self.step.then }
     }
 
-    /// The fence. Matching on `inbox_written` too means that a release cannot miss a notice.
-    async fn advance(
-        &self,
-        tx: &mut Tx<'_>,
-        inbox_written: i64,
-        then: Ownership,
-    ) -> sqlx::Result<bool> {
-        let (before, after) = self.positions()?;
-        let ended: i64 = self
-            .step
-            .entries
-            .iter()
-            .map(|entry| i64::from(matches!(entry, Entry::Ended { .. })))
-            .sum();
-        let compactions = (before..)
-            .zip(&self.step.entries)
-            .filter(|(_, entry)| matches!(entry, Entry::Compacted { .. }));
-        let done = sqlx::query(
-            "UPDATE conversation
-             SET position = $4, open_tasks = open_tasks - $6, format = $7, takeovers = 0,
-                 owner = CASE WHEN $8 = 1 THEN owner END, wake_at = $9, serving = $10, base = COALESCE($11, base),
-                 entangled = $12, alarm_at = $13
-             WHERE id = $1 AND epoch = $2 AND position = $3 AND inbox_written = $5 AND owner IS NOT NULL",
+    /// The length of the journal, before and after.
+    fn positions(&self) -> (u64, u64) {
+        (self.step.position, self.step.position + self.step.entries.len() as u64)
+    }
+
+    fn row(&self, Terms { inbox_written, then }: Terms) -> impl Serialize {
+        let (Self { claim, step }, (before, after)) = (self, self.positions());
+        let ended = step.entries.iter().filter(|entry| matches!(entry, Entry::Ended { .. }));
+        let compacted =
+            step.entries.iter().rposition(|entry| matches!(entry, Entry::Compacted { .. }));
+        (
+            claim.conversation(),
+            claim.epoch(),
+            before,
+            after,
+            inbox_written,
+            ended.count(),
+            JOURNAL_FORMAT,
+            u8::from(then == Ownership::Keep),
+            (then != Ownership::Park).then(|| Timestamp::now().0),
+            &step.serving,
+            compacted.map(|place| before + place as u64),
+            u8::from(step.entangled),
+            step.alarm.map(|at| at.0),
         )
-        .bind(self.claim.conversation().as_str())
-        .bind(self.claim.epoch())
-        .bind(before)
-        .bind(after)
-        .bind(inbox_written)
-        .bind(ended)
-        .bind(JOURNAL_FORMAT)
-        .bind(i64::from(then == Ownership::Keep))
-        .bind((then != Ownership::Park).then(|| Timestamp::now().0))
-        .bind(self.step.serving.as_ref().map(TaskId::as_str))
-        .bind(compactions.last().map(|(position, _)| position))
-        .bind(i64::from(self.step.entangled))
-        .bind(self.step.alarm.map(|at| at.0))
-        .execute(&mut *tx.sql)
-        .await?;
-        Ok(done.rows_affected() == 1)
+    }
+
+    /// For a step that the fence has stopped. Gives the terms on which it has now passed, or else its output.
+    async fn try_again(&self, tx: &mut Tx<'_>) -> sqlx::Result<Result<Terms, Option<Stepped>>> {
+        Ok(match self.diagnose(tx).await? {
+            Mismatch::UnreadNotice { .. } if self.passes_over_a_sequel(tx).await? => Err(None),
+            Mismatch::UnreadNotice { inbox_written } => {
+                let terms = Terms { inbox_written, then: Ownership::Keep };
+                // The row is locked now, so this matches.
+                if tx.fence(vec![(self, terms)]).await?.is_empty() {
+                    return Err(sqlx::Error::RowNotFound);
+                }
+                Ok(terms)
+            }
+            Mismatch::Committed(stepped) => Err(Some(stepped)),
+            Mismatch::StaleClaim => {
+                // The fault suite's checker must notice an owner that is not fenced off.
+                fail::fail_point!("unfenced", |_| Ok(Err((self.step.then == Ownership::Keep)
+                    .then(|| self.terms().stepped(Aftermath::default())))));
+                Err(None)
+            }
+        })
     }
 
     async fn diagnose(&self, tx: &mut Tx<'_>) -> sqlx::Result<Mismatch> {
-        tx.lock(self.claim.conversation()).await?;
+        tx.lock([self.claim.conversation()]).await?;
         let row = sqlx::query(
             "SELECT epoch, position, owner, inbox_written FROM conversation WHERE id = $1",
         )
         .bind(self.claim.conversation().as_str())
-        .fetch_one(&mut *tx.sql)
+        .fetch_one(tx.sql().await?)
         .await?;
-        let (position, inbox_written): (i64, i64) =
-            (row.try_get("position")?, row.try_get("inbox_written")?);
+        let position = row.try_get::<i64, _>("position")?.cast_unsigned();
+        let inbox_written = row.try_get("inbox_written")?;
         let owned = row.try_get::<Option<String>, _>("owner")?.is_some();
-        let (before, after) = self.positions()?;
+        let (before, after) = self.positions();
         let aftermath = Aftermath::default();
         Ok(match owned {
             _ if row.try_get::<i64, _>("epoch")? != self.claim.epoch() => Mismatch::StaleClaim,
@@ -203,7 +268,7 @@ impl Commit {
         if answered.is_empty() {
             return Ok(false);
         }
-        let unread = inbox::after(&mut *tx.sql, &self.claim, self.step.inbox_read)
+        let unread = inbox::after(tx.sql().await?, &self.claim, self.step.inbox_read)
             .await?
             .unwrap_or_default();
         Ok(unread.iter().any(|(_, notice)| {
@@ -211,36 +276,22 @@ impl Commit {
         }))
     }
 
-    /// Moves what the step has read from the inbox to the journal.
-    async fn append(&self, tx: &mut Tx<'_>) -> sqlx::Result<()> {
-        let conversation = self.claim.conversation().as_str();
-        let (before, _) = self.positions()?;
-        for (entries, first) in
-            self.step.entries.chunks(ENTRIES_PER_INSERT).zip((before..).step_by(ENTRIES_PER_INSERT))
-        {
-            let rows: Vec<_> =
-                (0..entries.len()).map(|n| format!("($1, $2, $3, $4 + {n}, ${})", n + 5)).collect();
-            let sql = format!(
-                "INSERT INTO journal (conversation_id, org, created_at, position, entry) VALUES {}",
-                rows.join(", ")
-            );
-            let mut insert = sqlx::query(AssertSqlSafe(sql))
-                .bind(conversation)
-                .bind(&self.claim.org)
-                .bind(Timestamp::now().0)
-                .bind(first);
-            for entry in entries {
-                insert = insert.bind(encode(entry)?);
-            }
-            insert.execute(&mut *tx.sql).await?;
+    /// Moves what the step has read from the inbox to the journal, and keeps its accounts.
+    async fn record(&self, tx: &mut Tx<'_>) -> sqlx::Result<()> {
+        let (Self { claim, step }, now) = (self, Timestamp::now().0);
+        for (position, entry) in (step.position..).zip(&step.entries) {
+            tx.defer(&APPEND, (claim.conversation(), position, &claim.org, now, Json(entry)))
+                .await?;
         }
-        for (call, text) in &self.step.long_results {
-            tx.long_result_insert(&self.claim.org, call, text).await?;
+        if step.took_notices {
+            tx.defer(&FORGET_NOTICES, (claim.conversation(), step.inbox_read)).await?;
         }
-        if self.step.took_notices {
-            let delete =
-                sqlx::query("DELETE FROM inbox WHERE conversation_id = $1 AND number <= $2");
-            delete.bind(conversation).bind(self.step.inbox_read).execute(&mut *tx.sql).await?;
+        tx.audit(&step.audits).await?;
+        for (call, text) in &step.long_results {
+            tx.long_result_insert(&claim.org, call, text).await?;
+        }
+        for (attempt, spent) in &step.settlements {
+            tx.budget_settle(claim, *attempt, spent).await?;
         }
         Ok(())
     }

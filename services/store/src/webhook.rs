@@ -5,10 +5,10 @@ use sqlx::{Row, any::AnyRow};
 
 use crate::{
     Posting, Store,
-    engine::Tx,
     json::{Columns, encode},
     pause,
     sql::Sql,
+    tx::Tx,
     writer::Write,
 };
 
@@ -50,13 +50,13 @@ impl Write for Set {
         let row =
             sqlx::query("UPDATE task SET has_webhooks = 1 WHERE id = $1 RETURNING org, state")
                 .bind(task.as_str())
-                .fetch_one(&mut *tx.sql)
+                .fetch_one(tx.sql().await?)
                 .await?;
         let (org, state): (&str, &str) = (row.try_get("org")?, row.try_get("state")?);
         let stored = encode(webhook)?;
         // A sender that repeats its message sets its webhook again, and is not told twice.
         let same = sqlx::query("SELECT 1 FROM webhook WHERE task_id = $1 AND webhook = $2");
-        if same.bind(task.as_str()).bind(&stored).fetch_optional(&mut *tx.sql).await?.is_some() {
+        if same.bind(task.as_str()).bind(&stored).fetch_optional(tx.sql().await?).await?.is_some() {
             return Ok(Ok(()));
         }
         let set = Sql::new(
@@ -71,7 +71,7 @@ impl Write for Set {
             ))));
         }
         let has_ended = state != "working";
-        if has_ended || !pause::holding_up(&mut *tx.sql, task).await?.is_empty() {
+        if has_ended || !pause::holding_up(tx.sql().await?, task).await?.is_empty() {
             tx.post(&push(task, org, &webhook.id, has_ended)).await?;
         }
         Ok(Ok(()))
@@ -83,7 +83,7 @@ impl Tx<'_> {
         let postings = sqlx::query("SELECT org, id FROM webhook WHERE task_id = $1 ORDER BY id")
             .bind(task.as_str())
             .try_map(|row: AnyRow| Ok(push(task, row.try_get("org")?, row.try_get("id")?, is_last)))
-            .fetch_all(&mut *self.sql)
+            .fetch_all(self.sql().await?)
             .await?;
         for posting in &postings {
             self.post(posting).await?;

@@ -1,5 +1,7 @@
 //! The JSON Schema of an action's input or output.
 
+use std::sync::Arc;
+
 use dispatchd_domain::abridge;
 use jsonschema::Validator;
 use serde_json::{Map, Value};
@@ -20,7 +22,7 @@ const KEYWORDS: &str = "type enum const default title description examples forma
 
 #[derive(Debug)]
 pub struct Schema {
-    json: Value,
+    json: Arc<Value>,
     validator: Validator,
 }
 
@@ -74,7 +76,7 @@ impl Schema {
                     format!("not a valid JSON Schema at `{}`: {error}", error.instance_path());
                 flaw(message, "Correct it. A `$ref` may only point inside the same schema.")
             });
-        let schema = Self { validator: document.check(place, validator)?, json };
+        let schema = Self { validator: document.check(place, validator)?, json: json.into() };
 
         // The short form has no `properties` key in the file.
         let fields =
@@ -98,7 +100,7 @@ impl Schema {
         Some(schema)
     }
 
-    pub fn json(&self) -> &Value {
+    pub fn json(&self) -> &Arc<Value> {
         &self.json
     }
 

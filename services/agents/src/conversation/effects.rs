@@ -36,7 +36,7 @@ impl Conversation {
             self.speech.insert(Speech::new(agents.clone(), request.task.clone())).clone();
         let sitting = Sitting::new(agents, claim, pinned, &self.turn, since)?;
         let think = async move { Ok(sitting.think(&mut speech).await) };
-        Some(self.offload(ctx, think, move |actor, sat, _| {
+        Some(self.wait_for(ctx, self.offloaded(think), move |actor, sat, _| {
             actor.running.remove(&Effect::CallModel { since });
             let Sat { outcome, settlement } = sat.unwrap_or_else(|crash| Sat {
                 outcome: Pondered::Other(Thought::Failed(crash)),
@@ -106,7 +106,7 @@ impl Conversation {
             result.map(Ran::Gave)
         };
         self.has_news = false;
-        Some(self.offload(ctx, run, move |actor, ran, _| {
+        Some(self.wait_for(ctx, self.offloaded(run), move |actor, ran, _| {
             let effect = Effect::RunCall { call: id.clone(), marked };
             actor.running.remove(&effect);
             let mut result = match ran {

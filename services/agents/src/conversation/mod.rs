@@ -19,7 +19,7 @@ use dispatchd_store::Ownership;
 use dispatchd_telemetry::{genai, spans};
 use dispatchd_turn::{Decision, Effect, Input, Turn};
 use dispatchd_workspace::Workspace;
-use tokio::task::JoinError;
+use futures::FutureExt;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, Span};
 
@@ -172,28 +172,35 @@ impl Conversation {
         }
     }
 
-    /// Runs `work` on the shared runtime and then `then` here. Dropping the actor, or canceling
-    /// the handle, stops the work. A panic in it arrives as an error.
-    fn offload<T: Send + 'static>(
+    /// Runs `work` on the shared runtime, until the future is dropped. A panic in it arrives as an
+    /// error, and `None` says that the process is exiting.
+    fn offloaded<T, F>(&self, work: F) -> impl Future<Output = Option<Result<T>>> + use<T, F>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let work = self.seat.agents.runtime.spawn(Box::pin(work).instrument(self.span.clone()));
+        AbortOnDropHandle::new(work).map(|joined| match joined {
+            Ok(done) => Some(done),
+            Err(error) if error.is_cancelled() => None,
+            Err(error) => Some(Err(
+                Code::Internal.because(format!("dispatchd crashed in this step: {error}"))
+            )),
+        })
+    }
+
+    /// Runs `then` when `work` is done. Dropping the actor, or canceling the handle, drops the work.
+    fn wait_for<T: 'static>(
         &mut self,
         ctx: &mut Context<Self>,
-        work: impl Future<Output = Result<T>> + Send + 'static,
-        then: impl FnOnce(&mut Self, Result<T>, &mut Context<Self>) + 'static,
+        work: impl Future<Output = Option<T>> + 'static,
+        then: impl FnOnce(&mut Self, T, &mut Context<Self>) + 'static,
     ) -> SpawnHandle {
-        let work = self.seat.agents.runtime.spawn(work.instrument(self.span.clone()));
-        ctx.spawn(AbortOnDropHandle::new(work).into_actor(self).map(|joined, actor, ctx| {
-            // The process is exiting, and the step is the next owner's.
-            if joined.as_ref().is_err_and(JoinError::is_cancelled) {
-                return ctx.stop();
-            }
+        ctx.spawn(work.into_actor(self).map(|done, actor, ctx| {
+            // The step is the next owner's.
+            let Some(done) = done else { return ctx.stop() };
             let _in_span = actor.span.clone().entered();
-            then(
-                actor,
-                joined.unwrap_or_else(|error| {
-                    Err(Code::Internal.because(format!("dispatchd crashed in this step: {error}")))
-                }),
-                ctx,
-            );
+            then(actor, done, ctx);
             if ctx.state().alive() {
                 actor.advance(ctx);
             }

@@ -6,6 +6,7 @@ use actix::{ActorContext, Context};
 use dispatchd_domain::Result;
 use dispatchd_store::{Claim, Loaded, Numbered, Ownership, Step, Stepped};
 use dispatchd_turn::Turn;
+use futures::FutureExt;
 
 use super::Conversation;
 use crate::{Agents, outage::outlasting};
@@ -32,11 +33,15 @@ impl Progress {
 
 impl Conversation {
     pub(super) fn load(&mut self, ctx: &mut Context<Self>) {
-        self.ask_store(
-            ctx,
-            |agents, claim| async move { agents.store.conversation_load(&claim).await },
-            Self::resume,
-        );
+        if let Some(made) = self.seat.claim.as_made() {
+            self.resume(made, ctx);
+            return self.advance(ctx);
+        }
+        let load =
+            self.persisting(
+                |agents, claim| async move { agents.store.conversation_load(&claim).await },
+            );
+        self.ask_store(ctx, self.offloaded(load), Self::resume);
     }
 
     fn resume(&mut self, Loaded { journal, inbox }: Loaded, _: &mut Context<Self>) {
@@ -51,11 +56,10 @@ impl Conversation {
     pub(super) fn read_inbox(&mut self, ctx: &mut Context<Self>) {
         self.progress.unread = false;
         let after = self.progress.read;
-        self.ask_store(
-            ctx,
-            move |agents, claim| async move { agents.store.inbox_read(&claim, after).await },
-            |actor, notices, _| actor.take_notices(notices),
-        );
+        let read = self.persisting(move |agents, claim| async move {
+            agents.store.inbox_read(&claim, after).await
+        });
+        self.ask_store(ctx, self.offloaded(read), |actor, notices, _| actor.take_notices(notices));
     }
 
     fn take_notices(&mut self, notices: Vec<Numbered>) {
@@ -81,11 +85,12 @@ impl Conversation {
         });
         self.awaiting_commit.append(&mut self.decided.effects);
 
-        let commit = move |agents: Arc<Agents>, claim: Claim| {
+        let commit = self.persisting(move |agents, claim| {
             let step = step.clone();
             async move { agents.store.step_commit(&claim, &step).await }
-        };
-        self.ask_store(ctx, commit, move |actor, stepped, ctx| {
+        });
+        // The store's writer does the work, so this only waits.
+        self.ask_store(ctx, commit.map(Some), move |actor, stepped, ctx| {
             let agents = &actor.seat.agents;
             if actor.seat.probation.take().is_some() {
                 agents.queue.stir();
@@ -106,19 +111,27 @@ impl Conversation {
         });
     }
 
+    /// The operation, tried until the database is there for it.
+    fn persisting<T, F, O>(&self, operation: O) -> impl Future<Output = Result<T>> + use<T, F, O>
+    where
+        F: Future<Output = Result<T>>,
+        O: Fn(Arc<Agents>, Claim) -> F,
+    {
+        let (agents, claim) = (self.seat.agents.clone(), self.seat.claim.clone());
+        async move { outlasting(|| operation(agents.clone(), claim.clone())).await }
+    }
+
     /// If the claim is stale the actor stops. So it does on any failure but an outage, and the
     /// sweeper starts over from SQL.
-    fn ask_store<T: Send + 'static, F: Future<Output = Result<Option<T>>> + Send>(
+    fn ask_store<T: 'static>(
         &mut self,
         ctx: &mut Context<Self>,
-        operation: impl Fn(Arc<Agents>, Claim) -> F + Send + Sync + 'static,
+        operation: impl Future<Output = Option<Result<Option<T>>>> + 'static,
         then: impl FnOnce(&mut Self, T, &mut Context<Self>) + 'static,
     ) {
-        let (agents, claim) = (self.seat.agents.clone(), self.seat.claim.clone());
-        let persist = async move { outlasting(|| operation(agents.clone(), claim.clone())).await };
         let asked = Instant::now();
         self.progress.busy = true;
-        self.offload(ctx, persist, move |actor, done, ctx| {
+        self.wait_for(ctx, operation, move |actor, done, ctx| {
             let conversation = actor.seat.claim.conversation();
             match done {
                 Ok(Some(value)) => {

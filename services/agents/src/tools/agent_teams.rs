@@ -1,6 +1,9 @@
 //! `agent-teams`: an agent splits its work among sub-agents of the same app.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::HashSet,
+    sync::{Arc, LazyLock},
+};
 
 use dispatchd_domain::{BuiltIn, Code, ContextId, Performer, Request, Result, SubAgent, abridge};
 use dispatchd_models::Tool;
@@ -19,21 +22,33 @@ pub(super) fn tool(errand: Errand<'_>) -> Option<Tool> {
     let mut description = "Runs sub-agents, which have your tools but do not see this conversation. Use it for parts of a large job \
                            that can be done apart, and spawn them in one reply to run them in parallel."
         .to_owned();
+    if profiles.is_empty() {
+        static PLAIN: LazyLock<Arc<Value>> = LazyLock::new(|| schema(None));
+        return Some(Tool { name: TOOL.to_string(), description, schema: PLAIN.clone() });
+    }
+    description += " The kinds:";
+    description.extend(profiles.iter().map(|(slug, profile)| {
+        let default = if profile.is_default { " (the default)" } else { "" };
+        format!("\n- {slug}{default}: {}", profile.description)
+    }));
+    Some(Tool {
+        name: TOOL.to_string(),
+        description,
+        schema: schema(Some(profiles.keys().collect())),
+    })
+}
+
+fn schema(kinds: Option<Vec<&String>>) -> Arc<Value> {
     let mut properties = json!({
         "action": { "type": "string", "enum": ACTIONS },
         "task": { "type": "string", "description": "For spawn and send: the work, with every detail that it needs." },
         "wait": { "type": "boolean", "description": "For spawn (default true) and send (default false). With false, you go on and its report comes later by itself." },
         "taskId": { "type": "string", "description": "The sub-agent. `wait` without one waits for all." },
     });
-    if !profiles.is_empty() {
-        description += " The kinds:";
-        description.extend(profiles.iter().map(|(slug, profile)| {
-            let default = if profile.is_default { " (the default)" } else { "" };
-            format!("\n- {slug}{default}: {}", profile.description)
-        }));
-        properties["agent"] = json!({ "type": "string", "enum": Vec::from_iter(profiles.keys()) });
+    if let Some(kinds) = kinds {
+        properties["agent"] = json!({ "type": "string", "enum": kinds });
     }
-    Some(Tool { name: TOOL.to_string(), description, schema: object_of(properties, &["action"]) })
+    object_of(properties, &["action"])
 }
 
 pub(super) fn plan(errand: Errand<'_>, input: &Value, planning: &Planning<'_>) -> Result<Plan> {

@@ -1,6 +1,6 @@
 //! `ask-user`: an agent at any depth puts a question to the person, and waits for it parked.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use dispatchd_domain::{BuiltIn, Need, Pause, Question, Request, Result};
 use dispatchd_models::Tool;
@@ -13,11 +13,14 @@ const TOOL: BuiltIn = BuiltIn::AskUser;
 const MAX_OPTIONS: usize = Question::MAX_OPTIONS;
 
 pub(super) fn tool() -> Tool {
-    let options = json!({ "type": "array", "items": { "type": "string" }, "description": "Answers to choose from, if there are few." });
+    static SCHEMA: LazyLock<Arc<Value>> = LazyLock::new(|| {
+        let options = json!({ "type": "array", "items": { "type": "string" }, "description": "Answers to choose from, if there are few." });
+        object_of(json!({ "question": { "type": "string" }, "options": options }), &["question"])
+    });
     Tool {
         name: TOOL.to_string(),
         description: "Asks the person a question and waits for the answer. Use it only if you cannot go on without one.".to_owned(),
-        schema: object_of(json!({ "question": { "type": "string" }, "options": options }), &["question"]),
+        schema: SCHEMA.clone(),
     }
 }
 

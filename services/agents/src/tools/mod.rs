@@ -130,7 +130,8 @@ fn plan_one(errand: Errand<'_>, call: &ToolCall, planning: &Planning<'_>) -> Res
 /// Runs a planned call. It is admitted again, since a pause, a restart or a reload may lie in between.
 pub(crate) async fn run(agents: &Arc<Agents>, request: &Arc<Request>, due: Due) -> Result<Ran> {
     if let Performer::Remote(connection) = &request.performer {
-        return remote::run(agents, request, connection, &due.call).await;
+        // Boxed, or every call would hold room for it.
+        return Box::pin(remote::run(agents, request, connection, &due.call)).await;
     }
     let (member, revision) = (agents.member(&request.principal).await?, agents.revision());
     let errand = Errand::new(&revision, request, &member)?;
@@ -200,6 +201,8 @@ fn optional_text<'a>(tool: BuiltIn, input: &'a Value, field: &str) -> Result<Opt
     }
 }
 
-fn object_of(properties: Value, required: &[&str]) -> Value {
-    serde_json::json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false })
+fn object_of(properties: Value, required: &[&str]) -> Arc<Value> {
+    Arc::new(
+        serde_json::json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false }),
+    )
 }

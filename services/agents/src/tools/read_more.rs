@@ -1,5 +1,7 @@
 //! `read-more`: the rest of a result that was too long to show whole.
 
+use std::sync::{Arc, LazyLock};
+
 use dispatchd_domain::{BuiltIn, CallId, CallResult, Code, Request, abridge};
 use dispatchd_models::{BYTES_PER_TOKEN, Gauge, Tool};
 use dispatchd_store::Excerpt;
@@ -12,11 +14,17 @@ use crate::{Agents, outage::outlasting};
 const TOOL: BuiltIn = BuiltIn::ReadMore;
 
 pub(super) fn tool() -> Tool {
-    let properties = json!({ "result": { "type": "string" }, "offset": { "type": "integer", "description": "In bytes." } });
+    static SCHEMA: LazyLock<Arc<Value>> = LazyLock::new(|| {
+        let offset = json!({ "type": "integer", "description": "In bytes." });
+        object_of(
+            json!({ "result": { "type": "string" }, "offset": offset }),
+            &["result", "offset"],
+        )
+    });
     Tool {
         name: TOOL.to_string(),
         description: "Reads on in a result that ends with a note that it was cut.".to_owned(),
-        schema: object_of(properties, &["result", "offset"]),
+        schema: SCHEMA.clone(),
     }
 }
 

@@ -14,12 +14,12 @@ const MAX_REASON_BYTES: usize = 500;
 
 /// The tool, if any of the app's actions uses a secret.
 pub(super) fn tool(app: &App) -> Option<Tool> {
-    let names = names(app);
+    let names = Some(names(app)).filter(|names| !names.is_empty())?;
     let properties = json!({
         "name": { "type": "string", "enum": names },
         "reason": { "type": "string", "description": "What it is needed for, in a sentence for the admin." },
     });
-    (!names.is_empty()).then(|| Tool {
+    Some(Tool {
         name: TOOL.to_string(),
         description: "Asks an admin to grant this agent a secret that an action was refused. It \
                       returns at once, and never gives the value. Never ask a person to type a secret."

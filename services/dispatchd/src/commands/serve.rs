@@ -14,7 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
     cli::Serve,
-    listen::bind,
+    listen::{allow_many_sockets, bind},
     login::{Remote, read_pem},
     node::{self, Blueprint, GrpcPort, Node},
     output,
@@ -39,6 +39,7 @@ pub(super) async fn run(settings: &Settings, serve: Serve) -> Result<()> {
         }
     };
 
+    allow_many_sockets();
     let mut settings = settings.clone();
     settings.env.keys_are_elsewhere = !serve.roles.control;
     let blueprint = tokio::select! {

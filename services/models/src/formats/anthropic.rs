@@ -7,11 +7,11 @@ use dispatchd_workspace::Remote;
 use serde_json::{Map, Value, json};
 
 use super::{
-    Alternating, Draft, Format, Outbound, Reader, Stop, arguments, count, event, extend, items,
-    text,
+    Alternating, Draft, Format, Json, Outbound, Reader, Stop, arguments, count, event, extend,
+    items, object, text,
 };
 use crate::{
-    Prompt, TextSink,
+    Prompt, TextSink, Tool,
     failure::Failure,
     gauge::output_tokens,
     transcript::{Content, Item, Round},
@@ -23,7 +23,12 @@ const VERSION: &str = "2023-06-01";
 pub(super) struct Messages;
 
 impl Format for Messages {
-    fn request(&self, model: &Remote, prompt: &Prompt, items: &[Item<'_>]) -> Outbound {
+    fn request<'a>(
+        &self,
+        model: &Remote,
+        prompt: &'a Prompt,
+        items: &'a [Item<'a>],
+    ) -> Outbound<'a> {
         let mut messages = Alternating::default();
         for item in items {
             match item {
@@ -32,7 +37,7 @@ impl Format for Messages {
                     messages.push("assistant", assistant_blocks(round));
                     messages.push("user", round.calls.iter().map(|call| {
                         let content = call.result.as_ref().unwrap_or_else(|error| &error.message);
-                        json!({ "type": "tool_result", "tool_use_id": call.id, "content": content, "is_error": call.result.is_err() })
+                        object!("type": "tool_result", "tool_use_id": &*call.id, "content": &**content, "is_error": call.result.is_err())
                     }));
                 }
             }
@@ -40,25 +45,24 @@ impl Format for Messages {
 
         // One mark caches the tools and instructions for every conversation, and one this conversation so far.
         let cached = json!({ "type": "ephemeral" });
-        let mut body = json!({
+        let settings = json!({
             "model": model.model,
             "max_tokens": output_tokens(model),
             "stream": true,
             "cache_control": cached,
             "system": [{ "type": "text", "text": prompt.instructions, "cache_control": cached }],
         });
-        if !prompt.tools.is_empty() {
-            let tools = prompt.tools.iter();
-            body["tools"] = tools.map(|tool| json!({ "name": tool.name, "description": tool.description, "input_schema": tool.schema })).collect();
-        }
-        body["messages"] = messages.into_json("content");
+        let tools = prompt.tools.iter().map(|Tool { name, description, schema }| {
+            object!("name": &**name, "description": &**description, "input_schema": &**schema)
+        });
 
         let key = model.api_key.iter().map(|key| ("x-api-key", key.clone()));
         Outbound {
             path: "messages".into(),
             query: None,
             headers: key.chain([("anthropic-version", VERSION.into())]).collect(),
-            body,
+            settings,
+            lists: [("tools", tools.collect()), ("messages", messages.into_messages("content"))],
         }
     }
 
@@ -67,31 +71,28 @@ impl Format for Messages {
     }
 }
 
-fn user_block(content: &Content<'_>) -> Value {
-    match content {
-        Content::Text(text) => json!({ "type": "text", "text": text }),
+fn user_block<'a>(content: &'a Content<'a>) -> Json<'a> {
+    let source = match content {
+        Content::Text(text) => return object!("type": "text", "text": &**text),
         Content::Image { media_type, source: Source::Base64(data) } => {
-            json!({ "type": "image", "source": { "type": "base64", "media_type": media_type, "data": data } })
+            object!("type": "base64", "media_type": *media_type, "data": &**data)
         }
-        Content::Image { source: Source::Url(url), .. } => {
-            json!({ "type": "image", "source": { "type": "url", "url": url } })
-        }
-    }
+        Content::Image { source: Source::Url(url), .. } => object!("type": "url", "url": &**url),
+    };
+    object!("type": "image", "source": source)
 }
 
-fn assistant_blocks(round: &Round<'_>) -> Vec<Value> {
+fn assistant_blocks<'a>(round: &'a Round<'a>) -> Vec<Json<'a>> {
     if let Some(blocks) = round.blocks {
         let is_thinking =
             |block: &Value| matches!(text(&block["type"]), "thinking" | "redacted_thinking");
-        return items(blocks)
-            .iter()
-            .filter(|block| round.thinking_holds || !is_thinking(block))
-            .cloned()
-            .collect();
+        let kept = items(blocks).iter().filter(|block| round.thinking_holds || !is_thinking(block));
+        return kept.map(Json::Value).collect();
     }
-    let text =
-        (!round.text.trim().is_empty()).then(|| json!({ "type": "text", "text": round.text }));
-    let calls = round.calls.iter().map(|call| json!({ "type": "tool_use", "id": call.id, "name": call.name, "input": call.input() }));
+    let text = (!round.text.trim().is_empty()).then(|| object!("type": "text", "text": round.text));
+    let calls = round.calls.iter().map(|call| {
+        object!("type": "tool_use", "id": &*call.id, "name": call.name, "input": call.input())
+    });
     text.into_iter().chain(calls).collect()
 }
 
@@ -135,6 +136,9 @@ impl Reader for Stream {
             }
             "schema_enforcement_failed" => {
                 return Err(Failure::passing("could not keep to a tool's schema"));
+            }
+            "model_context_window_exceeded" if !self.has_only_text() => {
+                return Err(Failure::Overflow("ran out of room in its context window".into()));
             }
             "max_tokens" | "model_context_window_exceeded" => Stop::Length,
             "pause_turn" => Stop::Paused,
@@ -187,6 +191,14 @@ impl Reader for Stream {
 }
 
 impl Stream {
+    /// Whether it has begun an answer, and no call.
+    fn has_only_text(&self) -> bool {
+        let fields =
+            |key| self.blocks.values().filter_map(move |(block, _)| block.get(key)).map(text);
+        fields("text").any(|text| !text.trim().is_empty())
+            && fields("type").all(|kind| kind != "tool_use")
+    }
+
     /// Counts are running totals.
     fn count(&mut self, usage: &Value) {
         let given = usage.as_object().into_iter().flatten().filter(|(_, count)| count.is_number());

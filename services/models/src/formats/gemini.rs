@@ -7,7 +7,8 @@ use dispatchd_workspace::Remote;
 use serde_json::{Value, json};
 
 use super::{
-    Alternating, Draft, Format, Outbound, Reader, Stop, count, event, extend, items, text,
+    Alternating, Draft, Format, Json, Outbound, Reader, Stop, count, event, extend, items, object,
+    text,
 };
 use crate::{
     Prompt, TextSink, Tool,
@@ -21,7 +22,12 @@ const UNSIGNED: &str = "skip_thought_signature_validator";
 pub(super) struct GenerateContent;
 
 impl Format for GenerateContent {
-    fn request(&self, model: &Remote, prompt: &Prompt, items: &[Item<'_>]) -> Outbound {
+    fn request<'a>(
+        &self,
+        model: &Remote,
+        prompt: &'a Prompt,
+        items: &'a [Item<'a>],
+    ) -> Outbound<'a> {
         let mut contents = Alternating::default();
         for item in items {
             match item {
@@ -33,16 +39,16 @@ impl Format for GenerateContent {
             }
         }
 
-        let mut body =
+        let mut settings =
             json!({ "systemInstruction": { "parts": [{ "text": prompt.instructions }] } });
         if let Some(limit) = super::output_limit(model, prompt) {
-            body["generationConfig"] = json!({ "maxOutputTokens": limit });
+            settings["generationConfig"] = json!({ "maxOutputTokens": limit });
         }
-        if !prompt.tools.is_empty() {
-            let declare = |tool: &Tool| json!({ "name": tool.name, "description": tool.description, "parametersJsonSchema": tool.schema });
-            body["tools"] = json!([{ "functionDeclarations": Value::from_iter(prompt.tools.iter().map(declare)) }]);
-        }
-        body["contents"] = contents.into_json("parts");
+        let functions = prompt.tools.iter().map(|Tool { name, description, schema }| {
+            object!("name": &**name, "description": &**description, "parametersJsonSchema": &**schema)
+        });
+        let tool = (!prompt.tools.is_empty())
+            .then(|| object!("functionDeclarations": Json::from_iter(functions)));
         Outbound {
             path: format!(
                 "models/{}:streamGenerateContent",
@@ -50,7 +56,8 @@ impl Format for GenerateContent {
             ),
             query: Some(("alt", "sse")),
             headers: model.api_key.iter().map(|key| ("x-goog-api-key", key.clone())).collect(),
-            body,
+            settings,
+            lists: [("tools", Vec::from_iter(tool)), ("contents", contents.into_messages("parts"))],
         }
     }
 
@@ -59,45 +66,42 @@ impl Format for GenerateContent {
     }
 }
 
-fn user_part(content: &Content<'_>) -> Value {
+fn user_part<'a>(content: &'a Content<'a>) -> Json<'a> {
     match content {
-        Content::Text(text) => json!({ "text": text }),
+        Content::Text(text) => object!("text": &**text),
         Content::Image { media_type, source: Source::Base64(data) } => {
-            json!({ "inlineData": { "mimeType": media_type, "data": data } })
+            object!("inlineData": object!("mimeType": *media_type, "data": &**data))
         }
         Content::Image { media_type, source: Source::Url(url) } => {
-            json!({ "fileData": { "mimeType": media_type, "fileUri": url } })
+            object!("fileData": object!("mimeType": *media_type, "fileUri": &**url))
         }
     }
 }
 
-fn model_parts(round: &Round<'_>) -> Vec<Value> {
+fn model_parts<'a>(round: &'a Round<'a>) -> Vec<Json<'a>> {
     if let Some(own) = round.blocks.filter(|_| round.thinking_holds) {
-        return items(own).to_vec();
+        return items(own).iter().map(Json::Value).collect();
     }
-    let text = (!round.text.is_empty()).then(|| json!({ "text": round.text }));
+    let text = (!round.text.is_empty()).then(|| object!("text": round.text));
     let calls = round.calls.iter().enumerate().map(|(index, call)| {
-        let mut part = json!({ "functionCall": named(call, "args", call.input()) });
-        if index == 0 {
-            part["thoughtSignature"] = UNSIGNED.into();
-        }
-        part
+        object!("functionCall": named(call, "args", call.input().into()))
+            .and((index == 0).then(|| ("thoughtSignature", UNSIGNED.into())))
     });
     text.into_iter().chain(calls).collect()
 }
 
-fn response_part(call: &Call<'_>) -> Value {
+fn response_part<'a>(call: &'a Call<'a>) -> Json<'a> {
     let response = match call.result {
-        Ok(output) => json!({ "output": output }),
-        Err(error) => json!({ "error": error.message }),
+        Ok(output) => object!("output": &**output),
+        Err(error) => object!("error": &*error.message),
     };
-    json!({ "functionResponse": named(call, "response", response) })
+    object!("functionResponse": named(call, "response", response))
 }
 
 /// Gemini gives a call an id only sometimes.
-fn named(call: &Call<'_>, key: &str, value: Value) -> Value {
-    let id = (!call.id.is_empty()).then(|| ("id", json!(call.id)));
-    id.into_iter().chain([("name", call.name.into()), (key, value)]).collect()
+fn named<'a>(call: &'a Call<'a>, key: &'static str, value: Json<'a>) -> Json<'a> {
+    let id = (!call.id.is_empty()).then(|| ("id", Json::from(&*call.id)));
+    object!("name": call.name, key: value).and(id)
 }
 
 #[derive(Default)]

@@ -3,18 +3,27 @@
 mod anthropic;
 mod chat;
 mod gemini;
+mod json;
 mod responses;
 
 use std::ops::ControlFlow;
 
 use dispatchd_domain::{ToolCall, Usage, abridge};
 use dispatchd_workspace::{Provider, Remote};
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
+pub(crate) use self::json::Json;
+use self::json::object;
 use crate::{Prompt, TextSink, failure::Failure, gauge::output_tokens, transcript::Item};
 
 pub(crate) trait Format: Sync {
-    fn request(&self, model: &Remote, prompt: &Prompt, items: &[Item<'_>]) -> Outbound;
+    fn request<'a>(
+        &self,
+        model: &Remote,
+        prompt: &'a Prompt,
+        items: &'a [Item<'a>],
+    ) -> Outbound<'a>;
     fn reader(&self) -> Box<dyn Reader>;
 }
 
@@ -37,12 +46,15 @@ pub(crate) fn of(provider: Provider) -> &'static dyn Format {
     }
 }
 
-pub(crate) struct Outbound {
+pub(crate) struct Outbound<'a> {
     /// Below the model's base URL.
     pub(crate) path: String,
     pub(crate) query: Option<(&'static str, &'static str)>,
     pub(crate) headers: Vec<(&'static str, String)>,
-    pub(crate) body: Value,
+    /// The fields of the body into which the model's options are merged.
+    pub(crate) settings: Value,
+    /// The others: its tools and its history. An empty one is left out.
+    pub(crate) lists: [(&'static str, Vec<Json<'a>>); 2],
 }
 
 pub(crate) struct Draft {
@@ -53,6 +65,12 @@ pub(crate) struct Draft {
     pub(crate) stop: Stop,
 }
 
+impl Draft {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.text.trim().is_empty() && self.calls.is_empty()
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Stop {
     Finished,
@@ -61,16 +79,20 @@ pub(crate) enum Stop {
 }
 
 fn event(data: &str) -> Result<Value, Failure> {
-    let event: Value = serde_json::from_str(data).map_err(|error| {
-        Failure::passing(format!(
-            "sent an event that is not JSON ({error}): {}",
-            abridge(data, 100)
-        ))
-    })?;
-    match event.get("error") {
-        Some(error) if !error.is_null() => Err(Failure::of_event(error)),
-        _ => Ok(event),
-    }
+    let event: Value = parse(data)?;
+    check(&event["error"]).map(|()| event)
+}
+
+fn parse<T: DeserializeOwned>(data: &str) -> Result<T, Failure> {
+    serde_json::from_str(data).map_err(|error| {
+        let what = if error.is_data() { "of an unknown shape" } else { "not JSON" };
+        Failure::passing(format!("sent an event that is {what} ({error}): {}", abridge(data, 100)))
+    })
+}
+
+/// Takes an event's `error`.
+fn check(error: &Value) -> Result<(), Failure> {
+    if error.is_null() { Ok(()) } else { Err(Failure::of_event(error)) }
 }
 
 /// For the formats in which a limit is optional. A call that is paid for in advance must have one.
@@ -113,10 +135,10 @@ fn extend(block: &mut Map<String, Value>, field: &str, more: &str) {
 
 /// Messages for an API in which roles must alternate.
 #[derive(Default)]
-struct Alternating(Vec<(&'static str, Vec<Value>)>);
+struct Alternating<'a>(Vec<(&'static str, Vec<Json<'a>>)>);
 
-impl Alternating {
-    fn push(&mut self, role: &'static str, blocks: impl IntoIterator<Item = Value>) {
+impl<'a> Alternating<'a> {
+    fn push(&mut self, role: &'static str, blocks: impl IntoIterator<Item = Json<'a>>) {
         match self.0.last_mut() {
             Some((last, so_far)) if *last == role => so_far.extend(blocks),
             _ => self.0.extend(
@@ -125,10 +147,8 @@ impl Alternating {
         }
     }
 
-    fn into_json(self, blocks_key: &str) -> Value {
-        let message = |(role, blocks): (&str, Vec<Value>)| {
-            Value::from_iter([("role", role.into()), (blocks_key, Value::Array(blocks))])
-        };
+    fn into_messages(self, blocks_key: &'static str) -> Vec<Json<'a>> {
+        let message = |(role, blocks): (&'static str, _)| object!("role": role, blocks_key: Json::List(blocks));
         self.0.into_iter().map(message).collect()
     }
 }

@@ -6,7 +6,10 @@ use dispatchd_domain::{ToolCall, Usage};
 use dispatchd_workspace::Remote;
 use serde_json::{Value, json};
 
-use super::{Draft, Format, Outbound, Reader, Stop, arguments, bearer, count, event, items, text};
+use super::{
+    Draft, Format, Json, Outbound, Reader, Stop, arguments, bearer, count, event, items, object,
+    text,
+};
 use crate::{
     Prompt, TextSink, Tool,
     failure::Failure,
@@ -16,20 +19,25 @@ use crate::{
 pub(super) struct Responses;
 
 impl Format for Responses {
-    fn request(&self, model: &Remote, prompt: &Prompt, items: &[Item<'_>]) -> Outbound {
+    fn request<'a>(
+        &self,
+        model: &Remote,
+        prompt: &'a Prompt,
+        items: &'a [Item<'a>],
+    ) -> Outbound<'a> {
         let mut input = Vec::new();
         for item in items {
             match item {
-                Item::User(contents) => input.push(json!({ "role": "user", "content": Value::from_iter(contents.iter().map(user_part)) })),
+                Item::User(contents) => input.push(object!("role": "user", "content": Json::from_iter(contents.iter().map(user_part)))),
                 Item::Assistant(round) => {
                     input.extend(output_items(round));
                     let results = round.calls.iter();
-                    input.extend(results.map(|call| json!({ "type": "function_call_output", "call_id": call.id, "output": call.output() })));
+                    input.extend(results.map(|call| object!("type": "function_call_output", "call_id": &*call.id, "output": call.output())));
                 }
             }
         }
 
-        let mut body = json!({
+        let mut settings = json!({
             "model": model.model,
             "stream": true,
             "store": false,
@@ -37,15 +45,14 @@ impl Format for Responses {
             "instructions": prompt.instructions,
         });
         if let Some(limit) = super::output_limit(model, prompt) {
-            body["max_output_tokens"] = limit.into();
+            settings["max_output_tokens"] = limit.into();
         }
-        if !prompt.tools.is_empty() {
-            // Strict mode takes only a subset of JSON Schema, and we check arguments ourselves.
-            let function = |tool: &Tool| json!({ "type": "function", "name": tool.name, "description": tool.description, "parameters": tool.schema, "strict": false });
-            body["tools"] = prompt.tools.iter().map(function).collect();
-        }
-        body["input"] = input.into();
-        Outbound { path: "responses".into(), query: None, headers: bearer(model), body }
+        // Strict mode takes only a subset of JSON Schema, and we check arguments ourselves.
+        let tools = prompt.tools.iter().map(|Tool { name, description, schema }| {
+            object!("type": "function", "name": &**name, "description": &**description, "parameters": &**schema, "strict": false)
+        });
+        let lists = [("tools", tools.collect()), ("input", input)];
+        Outbound { path: "responses".into(), query: None, headers: bearer(model), settings, lists }
     }
 
     fn reader(&self) -> Box<dyn Reader> {
@@ -53,28 +60,28 @@ impl Format for Responses {
     }
 }
 
-fn user_part(content: &Content<'_>) -> Value {
+fn user_part<'a>(content: &'a Content<'a>) -> Json<'a> {
     match content {
-        Content::Text(text) => json!({ "type": "input_text", "text": text }),
+        Content::Text(text) => object!("type": "input_text", "text": &**text),
         Content::Image { media_type, source } => {
-            json!({ "type": "input_image", "image_url": image_url(media_type, source), "detail": "auto" })
+            object!("type": "input_image", "image_url": image_url(media_type, source), "detail": "auto")
         }
     }
 }
 
-fn output_items(round: &Round<'_>) -> Vec<Value> {
+fn output_items<'a>(round: &'a Round<'a>) -> Vec<Json<'a>> {
     // With `store: false`, reasoning can be sent back only in its encrypted form.
     let replayable = |item: &Value| {
         item["type"] != "reasoning"
             || (round.thinking_holds && item["encrypted_content"].is_string())
     };
     if let Some(own) = round.blocks.map(items).filter(|own| own.iter().all(replayable)) {
-        return own.to_vec();
+        return own.iter().map(Json::Value).collect();
     }
     let message =
-        (!round.text.is_empty()).then(|| json!({ "role": "assistant", "content": round.text }));
+        (!round.text.is_empty()).then(|| object!("role": "assistant", "content": round.text));
     let calls = round.calls.iter();
-    let calls = calls.map(|call| json!({ "type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.input().to_string() }));
+    let calls = calls.map(|call| object!("type": "function_call", "call_id": &*call.id, "name": call.name, "arguments": call.input().to_string()));
     message.into_iter().chain(calls).collect()
 }
 

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::AnyConnection;
 
 use crate::{
-    Location, engine::Tx, error::OrStoreError, json::encode, private_file, queue::hold, sql::Sql,
+    Location, error::OrStoreError, json::encode, private_file, queue::hold, sql::Sql, tx::Tx,
 };
 
 /// It is written last, so a folder without it holds no whole backup.
@@ -119,11 +119,11 @@ impl Backup {
     ) -> sqlx::Result<Option<String>> {
         let by = Trail::direct(&Principal::owner(Proof::Local));
         let record = Audit::new(by, "backup.restore", &self.folder.display().to_string());
-        let mut tx = Tx { sql, postgres, has_posted: false };
+        let mut tx = Tx::new(sql, postgres);
         tx.run_each(&[hold(), Sql::new("DELETE FROM node")]).await?;
         tx.audit(&[record]).await?;
         sqlx::query_scalar("SELECT master FROM vault_key ORDER BY version DESC LIMIT 1")
-            .fetch_optional(tx.sql)
+            .fetch_optional(tx.sql().await?)
             .await
     }
 }

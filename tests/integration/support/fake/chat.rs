@@ -20,6 +20,8 @@ pub(super) fn read(request: &HttpRequest, body: &Value) -> Result<Seen, String> 
         tools: tool_names(list(&body["tools"]).iter().map(|tool| &tool["function"]), "parameters")?,
         ..Seen::default()
     };
+    let is_twice = |pair: &[Value]| pair.iter().all(|message| message["role"] == "user");
+    require(!list(&body["messages"]).windows(2).any(is_twice), "roles must alternate")?;
     let mut open = Vec::new();
     for message in list(&body["messages"]) {
         require(
