@@ -345,7 +345,7 @@ async fn a_routers_signed_reasoning_goes_back_whole_and_is_paid_for() {
 }
 
 #[tokio::test]
-async fn after_an_empty_reply_the_model_is_urged_on() {
+async fn after_an_empty_reply_claude_is_urged_on() {
     for_each_provider(async |provider| {
         let (fake, _site, server) = setup(provider, "").await;
         fake.will([Act::Follow, Act::Say(String::new()), Act::Say("charged".into())]);
@@ -353,7 +353,10 @@ async fn after_an_empty_reply_the_model_is_urged_on() {
             answer(&server.app("shop").send(message_in("c", "call charge")).await),
             "charged"
         );
-        assert_says!(fake.last().asked.concat(), "Please continue.");
+        assert_eq!(
+            fake.last().asked.concat().contains("Please continue."),
+            provider == "anthropic"
+        );
         assert_eq!(answer(&server.app("shop").send(message_in("c", "hi")).await), "echo: hi");
     })
     .await;
@@ -362,17 +365,19 @@ async fn after_an_empty_reply_the_model_is_urged_on() {
 #[tokio::test]
 async fn a_window_that_fills_up_is_met_with_a_summary() {
     let full = vec![
-        json!({ "type": "message_delta", "delta": { "stop_reason": "model_context_window_exceeded" } }),
+        json!({ "type": "message_delta", "delta": { "stop_reason": "model_context_window_exceeded" }, "usage": { "input_tokens": 7 } }),
         json!({ "type": "message_stop" }),
     ];
     let refusal =
         json!({ "message": "input length and `max_tokens` exceed context limit: 9 + 9 > 10" });
     let (fake, _site, server) = setup("anthropic", "").await;
-    for (context, act) in [("a", Act::Raw(full)), ("b", fail(400, refusal))] {
+    for (context, act, billed) in [("a", Act::Raw(full), 7), ("b", fail(400, refusal), 0)] {
         answer(&server.send(message_in(context, "one")).await);
         fake.record().seen.clear();
         fake.will([act]);
-        assert_says!(answer(&server.send(message_in(context, "two")).await), "two");
+        let task = server.send(message_in(context, "two")).await;
+        assert_says!(answer(&task), "two");
+        assert_eq!(task["metadata"]["usage"]["inputTokens"], 2000 + billed);
         assert!(fake.record().seen[1].is_summary());
     }
 }

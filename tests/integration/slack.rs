@@ -164,7 +164,7 @@ async fn what_is_attached_to_a_message_is_read_too() {
 
     assert_eq!(stage.settled(GROUP).await, ["seen"]);
     let asked = stage.fake.last().asked.concat();
-    assert_says!(asked, r"Disk > 90%\nHost: db1", "why?\na | b", "from afar");
+    assert_says!(asked, r"Disk > 90%\nHost: db1", r#"an attachment","text":"a | b"#, "from afar");
     assert!(!asked.contains("Buy now"), "{asked}");
 }
 

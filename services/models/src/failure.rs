@@ -12,17 +12,15 @@ const MAX_ERROR_BYTES: usize = 64 << 10;
 #[derive(Debug)]
 pub(crate) enum Failure {
     /// Worth another attempt.
-    Passing {
-        cause: String,
-        wait: Option<Duration>,
-    },
+    Passing { cause: String, wait: Option<Duration> },
     /// The provider no longer accepts the thinking that we replayed.
     StaleThinking(String),
     /// The key, the account or the address is wrong.
     Denied(String),
     /// This prompt will get no answer.
     Rejected(String),
-    Overflow(String),
+    /// With what has been billed all the same.
+    Overflow(String, Usage),
     /// The output limit came before anything that can be used.
     CutShort(Usage),
 }
@@ -86,8 +84,8 @@ impl Failure {
             408 | 409 | 429 | 500.. => {
                 Self::Passing { cause, wait: wait.or_else(|| gemini_retry_delay(error)) }
             }
-            413 => Self::Overflow(cause),
-            400 | 422 if mentions(OVERFLOW) => Self::Overflow(cause),
+            413 => Self::Overflow(cause, Usage::default()),
+            400 | 422 if mentions(OVERFLOW) => Self::Overflow(cause, Usage::default()),
             400 if mentions(&["api_key_invalid"]) => Self::Denied(cause),
             400 | 422 if mentions(STALE_THINKING) => Self::StaleThinking(cause),
             400 | 422 => Self::Rejected(cause),

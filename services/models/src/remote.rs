@@ -4,7 +4,7 @@ use std::{ops::ControlFlow, time::Duration};
 
 use dispatchd_domain::{Code, MAX_NESTING, Native, Redactor, Reply, Result, Usage, nests_too_deep};
 use dispatchd_net::{HeaderMap, HeaderName, HeaderValue, Http, Method, Request, Response, header};
-use dispatchd_workspace::Remote;
+use dispatchd_workspace::{Provider, Remote};
 use futures::StreamExt;
 use serde_json::Value;
 use tokio::time::timeout;
@@ -56,8 +56,8 @@ pub(crate) async fn reply(
             Err(Failure::StaleThinking(cause) | Failure::Rejected(cause)) => {
                 break (Code::ModelRejected, cause);
             }
-            Err(Failure::Overflow(cause)) => {
-                remedy = Some(Remedy::ShorterPrompt);
+            Err(Failure::Overflow(cause, billed)) => {
+                (usage, remedy) = (billed, Some(Remedy::ShorterPrompt));
                 break (
                     Code::ModelRejected,
                     format!("{cause}. The prompt is too long, even without the earlier messages"),
@@ -163,7 +163,8 @@ async fn attempt(
         .finish()?
         .ok_or_else(|| Failure::passing("ended its stream before the reply was complete"))?;
     if draft.stop == Stop::Finished && draft.is_empty() {
-        amends.urged = true;
+        // Claude would do the same again. Other servers may take no user message after a result.
+        amends.urged = model.provider == Provider::Anthropic;
         return Err(Failure::passing("gave an empty reply"));
     }
     finish(model, prompt, draft, *amends)
@@ -254,10 +255,15 @@ fn finish(
     match stop {
         // A call that was cut short could do half of what was meant.
         Stop::Length if is_empty || !calls.is_empty() => return Err(Failure::CutShort(usage)),
+        Stop::Window if is_empty || !calls.is_empty() => {
+            return Err(Failure::Overflow("ran out of room in its context window".into(), usage));
+        }
         Stop::Length if is_rationed(model, prompt) => {
             text.push_str("\n\n(The answer was cut off where the budget ran out.)")
         }
-        Stop::Length => text.push_str("\n\n(The answer was cut off at the model's output limit.)"),
+        Stop::Length | Stop::Window => {
+            text.push_str("\n\n(The answer was cut off at the model's output limit.)")
+        }
         Stop::Finished | Stop::Paused => {}
     }
     if calls.iter().map(|call| &call.input).chain([&blocks]).any(nests_too_deep) {

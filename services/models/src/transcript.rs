@@ -16,7 +16,7 @@ const SUMMARY_HEADING: &str = "[Do not do again what is said here to be done, ev
 pub(crate) struct Amends {
     /// The provider has refused the thinking that was replayed.
     pub(crate) without_thinking: bool,
-    /// The model has ended its turn with nothing, and would do so again for the same prompt.
+    /// The model has ended its turn with nothing.
     pub(crate) urged: bool,
 }
 

@@ -34,6 +34,7 @@ pub struct Claim {
     epoch: i64,
     inbox_written: i64,
     has_journal: bool,
+    made_at: Instant,
     first_request: Option<Arc<Request>>,
 }
 
@@ -46,6 +47,7 @@ impl Claim {
             epoch: row.try_get("epoch")?,
             inbox_written: row.try_get("inbox_written")?,
             has_journal: row.flag("position")?,
+            made_at: Instant::now(),
             first_request: None,
         })
     }
@@ -55,12 +57,6 @@ impl Claim {
     pub fn knowing(self, request: &Arc<Request>) -> Self {
         let is_all = self.inbox_written == 1 && !self.has_journal;
         Self { first_request: is_all.then(|| request.clone()), ..self }
-    }
-
-    /// All that its conversation held at the claim, if that is known.
-    pub fn as_made(&self) -> Option<Loaded> {
-        let inbox = vec![(1, Notice::Asked(self.first_request.clone()?))];
-        Some(Loaded { journal: Arc::default(), inbox })
     }
 
     pub fn conversation(&self) -> &ConversationId {
@@ -127,6 +123,13 @@ impl Store {
     /// Whether a claim that was current at `then` must still be. If not, check before acting on it.
     pub fn claims_held_since(&self, then: Instant) -> bool {
         self.lease.held_since(then)
+    }
+
+    /// All that the conversation held at its claim, if that is known and the claim must still be current.
+    pub fn conversation_as_claimed(&self, claim: &Claim) -> Option<Loaded> {
+        let request =
+            claim.first_request.clone().filter(|_| self.claims_held_since(claim.made_at))?;
+        Some(Loaded { journal: Arc::default(), inbox: vec![(1, Notice::Asked(request))] })
     }
 
     /// The conversations that this node owns.

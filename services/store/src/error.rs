@@ -22,7 +22,7 @@ pub(crate) fn store_error(error: &sqlx::Error) -> Error {
 }
 
 /// Whether the same statement would fail again on a healthy database.
-pub(crate) fn is_our_fault(error: &sqlx::Error) -> bool {
+fn is_our_fault(error: &sqlx::Error) -> bool {
     match error {
         sqlx::Error::Database(error) => {
             error.code().is_some_and(|code| match (code.len(), code.get(..2)) {

@@ -102,8 +102,8 @@ impl<'a> Tx<'a> {
         query.execute(&mut *self.connection).await.map(drop)
     }
 
-    /// Locks conversations' rows. Every write locks a parent before its child, which is the older
-    /// id, and conversations form trees. SQLite has one writer and needs no lock.
+    /// Locks conversations' rows. Every write locks a parent before its child, which as a rule is the
+    /// older id, and conversations form trees. SQLite has one writer and needs no lock.
     pub(crate) async fn lock(
         &mut self,
         conversations: impl IntoIterator<Item = &ConversationId>,

@@ -33,7 +33,7 @@ impl Progress {
 
 impl Conversation {
     pub(super) fn load(&mut self, ctx: &mut Context<Self>) {
-        if let Some(made) = self.seat.claim.as_made() {
+        if let Some(made) = self.seat.agents.store.conversation_as_claimed(&self.seat.claim) {
             self.resume(made, ctx);
             return self.advance(ctx);
         }

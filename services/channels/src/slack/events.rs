@@ -5,10 +5,10 @@ use serde_json::Value;
 
 use super::{
     files::attachment,
-    words::{plain, words},
+    words::{attached, plain},
 };
 use crate::{
-    inbound::{Arrival, Incoming, Said, What},
+    inbound::{Arrival, Incoming, Quote, Said, What},
     json::text,
 };
 
@@ -57,7 +57,9 @@ fn event(channel: &str, envelope: &Value) -> Option<Arrival> {
             let raw = event["text"].as_str().unwrap_or_default();
             let names = |user: &str| raw.contains(&format!("<@{user}"));
             let said = Said {
-                text: words(event),
+                text: plain(raw),
+                quoted: attached(event)
+                    .map(|text| Quote { author: "an attachment".to_owned(), text }),
                 is_mention: kind == "app_mention" || own_user.as_deref().is_some_and(names),
                 is_follow_up: thread != ts,
                 replies_to: text(&event["parent_user_id"]),

@@ -4,8 +4,14 @@ use serde_json::Value;
 
 use crate::json::text;
 
-/// Its text, and then its attachments. An alert, a forwarded message and a pasted table say it all there.
+/// Its own text, and then what is attached.
 pub(super) fn words(message: &Value) -> String {
+    let own = text(&message["text"]).map(|own| plain(&own));
+    Vec::from_iter(own.into_iter().chain(attached(message))).join("\n")
+}
+
+/// An alert, a forwarded message and a pasted table say it all there. It may be anyone's.
+pub(super) fn attached(message: &Value) -> Option<String> {
     // A link's preview is the page's words, and not the sender's.
     let is_preview = |attachment: &&Value| {
         attachment["from_url"].is_string()
@@ -13,8 +19,8 @@ pub(super) fn words(message: &Value) -> String {
             && attachment["is_share"] != true
     };
     let attached = items(&message["attachments"]).filter(|attachment| !is_preview(attachment));
-    let own = text(&message["text"]).map(|own| plain(&own));
-    Vec::from_iter(own.into_iter().chain(attached.filter_map(attached_words))).join("\n")
+    Some(Vec::from_iter(attached.filter_map(attached_words)).join("\n"))
+        .filter(|words| !words.is_empty())
 }
 
 fn attached_words(attachment: &Value) -> Option<String> {

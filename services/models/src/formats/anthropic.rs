@@ -137,10 +137,8 @@ impl Reader for Stream {
             "schema_enforcement_failed" => {
                 return Err(Failure::passing("could not keep to a tool's schema"));
             }
-            "model_context_window_exceeded" if !self.has_only_text() => {
-                return Err(Failure::Overflow("ran out of room in its context window".into()));
-            }
-            "max_tokens" | "model_context_window_exceeded" => Stop::Length,
+            "model_context_window_exceeded" => Stop::Window,
+            "max_tokens" => Stop::Length,
             "pause_turn" => Stop::Paused,
             _ => Stop::Finished,
         };
@@ -191,14 +189,6 @@ impl Reader for Stream {
 }
 
 impl Stream {
-    /// Whether it has begun an answer, and no call.
-    fn has_only_text(&self) -> bool {
-        let fields =
-            |key| self.blocks.values().filter_map(move |(block, _)| block.get(key)).map(text);
-        fields("text").any(|text| !text.trim().is_empty())
-            && fields("type").all(|kind| kind != "tool_use")
-    }
-
     /// Counts are running totals.
     fn count(&mut self, usage: &Value) {
         let given = usage.as_object().into_iter().flatten().filter(|(_, count)| count.is_number());

@@ -75,6 +75,8 @@ impl Draft {
 pub(crate) enum Stop {
     Finished,
     Length,
+    /// The reply has filled what the prompt left of the context window.
+    Window,
     Paused,
 }
 

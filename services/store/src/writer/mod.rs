@@ -91,7 +91,7 @@ impl Writer {
         let tidings = Arc::<Tidings>::default();
         let postgres = database.is_postgres();
         for _ in 0..if postgres { POSTGRES_CONNECTIONS } else { 1 } {
-            let pen = Pen::new(database.clone(), tidings.clone());
+            let pen = Pen::new(database.clone(), tidings.clone(), alone.inlet());
             tokio::spawn(pen.drain(batches.clone(), singles.clone()));
         }
         Self { together, alone, postgres, tidings }

@@ -1,7 +1,6 @@
 //! One connection that writes.
 
 use std::{
-    collections::VecDeque,
     pin::pin,
     sync::Arc,
     time::{Duration, Instant},
@@ -13,11 +12,11 @@ use tokio::time::timeout;
 use super::{
     Tidings,
     job::Job,
-    queue::{Batch, Outlet},
+    queue::{Batch, Inlet, Outlet},
 };
 use crate::{
     engine::{Database, STATEMENT_TIMEOUT, within},
-    error::{is_our_fault, store_error},
+    error::store_error,
     tx::Tx,
 };
 
@@ -31,6 +30,7 @@ pub(super) struct Pen {
     database: Database,
     connection: Option<AnyConnection>,
     tidings: Arc<Tidings>,
+    singles: Inlet,
 }
 
 enum Failure {
@@ -40,8 +40,8 @@ enum Failure {
 }
 
 impl Pen {
-    pub(super) fn new(database: Database, tidings: Arc<Tidings>) -> Self {
-        Self { database, connection: None, tidings }
+    pub(super) fn new(database: Database, tidings: Arc<Tidings>, singles: Inlet) -> Self {
+        Self { database, connection: None, tidings, singles }
     }
 
     pub(super) async fn drain(mut self, batches: Outlet, singles: Outlet) {
@@ -72,13 +72,17 @@ impl Pen {
         }
     }
 
-    /// One that fails with others behind it goes to the end, where it may wait long for a lock.
+    /// If several are left, one that fails again is left to another connection, where it may wait long for a lock.
     async fn write_apart(&mut self, jobs: Vec<Box<dyn Job>>, began: Instant) {
-        let (mut is_ahead, mut jobs) = (1..jobs.len(), VecDeque::from(jobs));
-        while let Some(job) = jobs.pop_front() {
-            let (mut alone, holds_others_up) = (vec![job], is_ahead.next().is_some());
-            match self.commit(&mut alone, holds_others_up).await {
-                Err(Failure::Write(_)) if holds_others_up => jobs.extend(alone),
+        let (is_shared, mut jobs) = (jobs.len() > 1, jobs.into_iter());
+        while let Some(job) = jobs.next() {
+            let mut alone = vec![job];
+            match self.commit(&mut alone, is_shared).await {
+                failed @ Err(Failure::Write(_)) if is_shared => {
+                    if let Some(job) = alone.pop().and_then(|job| self.singles.offer(job).err()) {
+                        self.settle(vec![job], began, failed);
+                    }
+                }
                 // The database is gone, and each of the rest would wait to find that out.
                 gone @ Err(Failure::Transaction(_)) => {
                     alone.extend(jobs);
@@ -116,8 +120,8 @@ impl Pen {
             tx.commit().await
         };
         let outcome = within(STATEMENT_TIMEOUT, run).await.map_err(|error| {
-            // SQLite's writes cannot get in each other's way, so any other failure is the database's.
-            match if postgres { !is_committing } else { is_our_fault(&error) } {
+            // SQLite's BEGIN and COMMIT come with other statements, and a COMMIT that fails leaves nothing.
+            match if postgres { !is_committing } else { !is_locked_out(&error) } {
                 true => Failure::Write(error),
                 false => Failure::Transaction(error),
             }
@@ -150,4 +154,11 @@ impl Pen {
         }
         begun(self.database.connect().await?).await
     }
+}
+
+/// Whether SQLite has been kept waiting, as each write would be.
+fn is_locked_out(error: &sqlx::Error) -> bool {
+    const BUSY: u32 = 5;
+    let code = error.as_database_error().and_then(|error| error.code()?.parse::<u32>().ok());
+    matches!(error, sqlx::Error::Io(_)) || code.is_some_and(|code| code & 0xff == BUSY)
 }

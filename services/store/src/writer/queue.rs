@@ -17,6 +17,9 @@ pub(super) struct Queue {
 #[derive(Clone)]
 pub(super) struct Outlet(Arc<Mutex<Lines>>);
 
+/// A way in for the connections themselves, which does not keep the queue open.
+pub(super) struct Inlet(mpsc::WeakSender<Box<dyn Job>>);
+
 pub(super) struct Lines {
     urgent: mpsc::Receiver<Box<dyn Job>>,
     usual: mpsc::Receiver<Box<dyn Job>>,
@@ -36,9 +39,21 @@ impl Queue {
         (Self { urgent, usual }, Outlet(Arc::new(Mutex::new(lines))))
     }
 
+    pub(super) fn inlet(&self) -> Inlet {
+        Inlet(self.usual.downgrade())
+    }
+
     /// Gives `None` if no connection is left to take it.
     pub(super) async fn send(&self, job: Box<dyn Job>, is_urgent: bool) -> Option<()> {
         if is_urgent { &self.urgent } else { &self.usual }.send(job).await.ok()
+    }
+}
+
+impl Inlet {
+    /// Gives the job back if the queue is full or closed.
+    pub(super) fn offer(&self, job: Box<dyn Job>) -> Result<(), Box<dyn Job>> {
+        let Some(queue) = self.0.upgrade() else { return Err(job) };
+        queue.try_send(job).map_err(mpsc::error::TrySendError::into_inner)
     }
 }
 
