@@ -25,7 +25,7 @@ pub(crate) const STATEMENT_TIMEOUT: Duration = Duration::from_secs(30);
 /// `FULL` syncs the log at each commit. The default for WAL can lose commits in a power cut. The rest
 /// keeps the undo log of a statement over many rows off the disk, and the busy pages in memory.
 const SQLITE_SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
-    PRAGMA temp_store = MEMORY; PRAGMA cache_size = -8000; PRAGMA wal_autocheckpoint = 4000";
+    PRAGMA temp_store = MEMORY; PRAGMA cache_size = -4000; PRAGMA wal_autocheckpoint = 4000";
 
 /// A deferred transaction fails at once, with no wait, if it meets another writer.
 pub(crate) const SQLITE_BEGIN: &str = "BEGIN IMMEDIATE;";

@@ -66,7 +66,7 @@ async function serve(mockUrl) {
  */
 async function send(url, params) {
   const body = { jsonrpc: '2.0', id: 1, method: 'SendMessage', params };
-  return JSON.parse(await request(`${url}/a2a`, body, HEADERS)).result.task;
+  return JSON.parse(await request(`${url}/apps/clerk/a2a`, body, HEADERS)).result.task;
 }
 
 /** @param {() => boolean | Promise<boolean>} holdsNow */

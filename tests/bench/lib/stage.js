@@ -16,6 +16,7 @@ const dir = fs.mkdtempSync(path.join(process.env.BENCH_DATA ?? '/var/tmp', 'disp
 fs.chmodSync(dir, 0o755);
 const logFile = path.join(dir, 'log');
 const log = fs.openSync(logFile, 'a');
+const logText = () => fs.readFileSync(logFile, 'utf8');
 const children = new Set();
 
 /** Starts a process group with a bare environment, so that no proxy, key or tracing setting gets in. */
@@ -44,14 +45,14 @@ async function stop(child, signal = 'SIGTERM') {
 }
 
 /** Retries `attempt` until it stops throwing, for at most `seconds`. */
-async function until(attempt, seconds = 60) {
+async function until(attempt, seconds = 60, pauseMs = 20) {
   const deadline = performance.now() + seconds * 1000;
   for (;;) {
     try {
       return await attempt();
     } catch (error) {
       if (performance.now() > deadline) throw error;
-      await sleep(20);
+      await sleep(pauseMs);
     }
   }
 }
@@ -88,7 +89,7 @@ async function startPostgres() {
 
 /** Starts the mock, and Postgres if asked. Returns their pids. */
 async function open(withPostgres) {
-  const groups = { mock: [start([process.execPath, path.join(__dirname, 'mock.js'), '--port', ports.mock]).pid] };
+  const groups = { mock: [start([process.execPath, path.join(__dirname, 'mock.js'), ports.mock]).pid] };
   if (withPostgres) groups.postgres = [(await startPostgres()).pid];
   await until(() => json(`${url('mock')}/stats`));
   return groups;
@@ -96,8 +97,8 @@ async function open(withPostgres) {
 
 async function close(showLog) {
   for (const child of [...children].reverse()) await stop(child, child.stopSignal ?? 'SIGKILL');
-  if (showLog) console.error(fs.readFileSync(logFile, 'utf8').slice(-4000));
+  if (showLog) console.error(logText().slice(-4000));
   fs.rmSync(dir, { recursive: true, force: true, maxRetries: 5 });
 }
 
-module.exports = { ports, url, databaseUrl, dir, start, stop, until, pg, sql, open, close };
+module.exports = { ports, url, databaseUrl, dir, logText, start, stop, until, pg, sql, open, close };

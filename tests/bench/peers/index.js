@@ -1,18 +1,19 @@
-// How each peer is started and spoken to. `completed` counts finished turns in the peer's own store.
+// How each peer is started and spoken to.
 const path = require('node:path');
-const { rpc, token } = require('../lib/drive');
+const clients = require('../lib/clients');
 const { json } = require('../lib/http');
-const { databaseUrl, dir, ports, sql, start, url } = require('../lib/stage');
+const { databaseUrl, dir, ports, start, url } = require('../lib/stage');
 
-const {
-  BENCH_HOME,
-  BENCH_CLIENT,
-  BENCH_CMD,
-  BENCH_PATH = '/',
-  BENCH_WORKERS = '2',
-  BENCH_POOL = '5',
-  BENCH_PARTITIONS = '4',
-} = process.env;
+/**
+ * @typedef {object} Peer
+ * @property {Record<string, () => import('node:child_process').ChildProcess>} processes
+ * @property {clients.Client} client
+ * @property {boolean} [postgres]
+ * @property {() => Promise<unknown>} [register] Done once, after the first start.
+ * @property {(ask: clients.Ask) => Promise<unknown>} [resume] For a peer that takes up no turn by itself after a crash.
+ */
+
+const { BENCH_HOME, BENCH_WORKERS = '2', BENCH_POOL = '5', BENCH_PARTITIONS = '4' } = process.env;
 const { BENCH_DISPATCHD = path.join(__dirname, '../../../target/release/dispatchd') } = process.env;
 const modules = path.join(BENCH_HOME, 'js/node_modules');
 const common = { PORT: ports.app, MOCK_URL: url('mock'), DATABASE_URL: databaseUrl, DATA_DIR: dir, POOL: BENCH_POOL };
@@ -22,7 +23,6 @@ const node = (file) => () =>
     ...common,
     NODE_PATH: modules,
     NODE_ENV: 'production',
-    BENCH_CLIENT,
     RESTATE_LOGGING: 'WARN',
   });
 
@@ -92,15 +92,6 @@ const restateServer = () =>
     },
   );
 
-const a2a = (endpoint, worker) => ({
-  protocol: 'a2a',
-  url: endpoint,
-  postgres: true,
-  processes: { worker },
-  completed: async () =>
-    (await rpc(endpoint, 'ListTasks', { status: 'TASK_STATE_COMPLETED', pageSize: 1 })).totalSize ?? 0,
-});
-
 const dispatchd = (env) => () =>
   start(
     [
@@ -115,7 +106,7 @@ const dispatchd = (env) => () =>
       '--grpc-listen',
       '127.0.0.1:0',
     ],
-    { MOCK_URL: url('mock'), ACCESS_TOKEN: token, ...env },
+    { MOCK_URL: url('mock'), ACCESS_TOKEN: clients.token, ...env },
   );
 
 const natsServer = () =>
@@ -130,52 +121,45 @@ const natsServer = () =>
     path.join(dir, 'nats'),
   ]);
 
+const ours = clients.a2a({ front: `${url('app')}/a2a`, clerk: `${url('app')}/apps/clerk/a2a` });
+
+/** @type {Record<string, Peer>} */
 module.exports = {
-  dispatchd: { ...a2a(`${url('app')}/a2a`, dispatchd({})), postgres: false },
+  dispatchd: { client: ours, processes: { worker: dispatchd({}) } },
 
   'dispatchd-cluster': {
-    ...a2a(`${url('app')}/a2a`),
+    client: ours,
+    postgres: true,
     processes: {
       nats: natsServer,
-      worker: dispatchd({ DATABASE_URL: databaseUrl, NATS_URL: `nats://127.0.0.1:${ports.nats}`, A2A_SECRET: token }),
+      worker: dispatchd({
+        DATABASE_URL: databaseUrl,
+        NATS_URL: `nats://127.0.0.1:${ports.nats}`,
+        A2A_SECRET: clients.token,
+      }),
     },
-  },
-
-  direct: { protocol: 'direct', url: url('mock'), processes: {} },
-
-  langgraph: {
-    protocol: 'post',
-    url: `${url('app')}/turn`,
-    postgres: true,
-    processes: { worker: uvicorn('langgraph_app') },
-    // Steps 1 to 3 are model, tool, model.
-    completed: () => Number(sql("select count(distinct thread_id) from checkpoints where metadata->>'step' = '3'")),
-    resume: (id) => json(`${url('app')}/turn`, { id }),
   },
 
   restate: {
-    protocol: 'post',
-    url: `${url('ingress')}/agent/turn`,
+    client: clients.restate(url('ingress')),
     processes: { server: restateServer, worker: node('restate.js') },
     register: () => json(`${url('admin')}/deployments`, { uri: url('app') }),
-    completed: async () => {
-      const query = "select count(*) as n from sys_invocation where completion_result = 'success'";
-      return (await json(`${url('admin')}/query`, { query })).rows[0].n;
-    },
   },
 
-  dbos: {
-    protocol: 'post',
-    url: `${url('app')}/turn`,
+  dbos: { client: clients.post(url('app')), postgres: true, processes: { worker: node('dbos.js') } },
+
+  langgraph: {
+    client: clients.post(url('app')),
     postgres: true,
-    processes: { worker: node('dbos.js') },
-    completed: () => Number(sql("select count(*) from dbos.workflow_status where status = 'SUCCESS'")),
+    processes: { worker: uvicorn('langgraph_app') },
+    resume: ({ id, to }) => json(`${url('app')}/start`, { id, to }),
   },
 
-  'a2a-sdk': a2a(`${url('app')}/`, uvicorn('a2a_app')),
+  'a2a-sdk': {
+    client: clients.a2a({ front: `${url('app')}/front`, clerk: `${url('app')}/clerk` }),
+    postgres: true,
+    processes: { worker: uvicorn('a2a_app') },
+  },
 
-  // Any A2A server, as a shell command run in the caller's folder.
-  ...(BENCH_CMD && {
-    custom: a2a(url('app') + BENCH_PATH, () => start(['sh', '-c', BENCH_CMD], common, { cwd: process.cwd() })),
-  }),
+  direct: { client: clients.direct(url('mock')), processes: {} },
 };

@@ -2,14 +2,15 @@
 
 import asyncio
 import gc
+import json
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
 import httpx
-from langchain_core.messages import BaseMessage
-from langchain_core.tools import tool
+from langchain_core.messages import AIMessageChunk, BaseMessage
+from langchain_core.tools import BaseTool, tool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -18,7 +19,7 @@ from psycopg.rows import dict_row
 from psycopg_pool import AsyncConnectionPool
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, StreamingResponse
 from starlette.routing import Route
 
 MOCK_URL = os.environ["MOCK_URL"]
@@ -36,11 +37,10 @@ async def lookup(key: str) -> str:
     return response.raise_for_status().text
 
 
-model = ChatOpenAI(model="mock", base_url=f"{MOCK_URL}/v1", api_key="mock", streaming=True).bind_tools([lookup])
-
-
-async def call_model(state: MessagesState) -> dict[str, list[BaseMessage]]:
-    return {"messages": [await model.ainvoke(state["messages"])]}
+@tool("call-agent")
+async def call_agent(agent: str, message: str) -> str:
+    """Ask another agent."""
+    return (await subgraph.ainvoke({"messages": [("user", message)]}))["messages"][-1].content
 
 
 async def route(state: MessagesState) -> str:
@@ -48,12 +48,26 @@ async def route(state: MessagesState) -> str:
     return tools_condition(state)
 
 
-builder = StateGraph(MessagesState)
-builder.add_node("model", call_model)
-builder.add_node("tools", ToolNode([lookup]))
-builder.add_edge(START, "model")
-builder.add_conditional_edges("model", route)
-builder.add_edge("tools", "model")
+def build(only_tool: BaseTool) -> StateGraph:
+    model = ChatOpenAI(model="mock", base_url=f"{MOCK_URL}/v1", api_key="mock", streaming=True)
+    bound = model.bind_tools([only_tool])
+
+    async def call_model(state: MessagesState) -> dict[str, list[BaseMessage]]:
+        return {"messages": [await bound.ainvoke(state["messages"])]}
+
+    builder = StateGraph(MessagesState)
+    builder.add_node("model", call_model)
+    builder.add_node("tools", ToolNode([only_tool]))
+    builder.add_edge(START, "model")
+    builder.add_conditional_edges("model", route)
+    builder.add_edge("tools", "model")
+    return builder
+
+
+builders = {"clerk": build(lookup), "front": build(call_agent)}
+# It is checkpointed by the graph that calls it.
+subgraph = builders["clerk"].compile()
+background: set[asyncio.Task[Any]] = set()
 
 
 @asynccontextmanager
@@ -72,18 +86,50 @@ async def lifespan(_: Starlette) -> AsyncIterator[dict[str, Any]]:
             await saver.setup()
             await conn.execute("select pg_advisory_unlock(1)")
         gc.freeze()
-        yield {"graph": builder.compile(checkpointer=saver)}
+        yield {"graphs": {name: builder.compile(checkpointer=saver) for name, builder in builders.items()}}
+
+
+async def read(request: Request) -> tuple[Any, dict[str, Any]]:
+    """The graph and its arguments. With no `text`, they resume the thread from its checkpoint."""
+    ask = await request.json()
+    return request.state.graphs[ask["to"]], {
+        "input": {"messages": [("user", ask["text"])]} if "text" in ask else None,
+        "config": {"configurable": {"thread_id": ask.get("conversation", ask["id"])}},
+        "durability": "sync",
+    }
 
 
 async def turn(request: Request) -> JSONResponse:
-    """Runs a turn in thread `id`; with no `text`, resumes that thread from its checkpoint."""
-    body = await request.json()
-    state = await request.state.graph.ainvoke(
-        {"messages": [("user", body["text"])]} if "text" in body else None,
-        {"configurable": {"thread_id": body["id"]}},
-        durability="sync",
+    graph, arguments = await read(request)
+    return JSONResponse({"text": (await graph.ainvoke(**arguments))["messages"][-1].content})
+
+
+async def stream(request: Request) -> StreamingResponse:
+    graph, arguments = await read(request)
+    events = (
+        f"data: {json.dumps({'text': chunk.content})}\n\n"
+        async for chunk, _ in graph.astream(**arguments, stream_mode="messages")
+        if isinstance(chunk, AIMessageChunk) and chunk.content
     )
-    return JSONResponse({"text": state["messages"][-1].content})
+    return StreamingResponse(events, media_type="text/event-stream")
 
 
-app = Starlette(routes=[Route("/turn", turn, methods=["POST"])], lifespan=lifespan)
+async def start(request: Request) -> JSONResponse:
+    graph, arguments = await read(request)
+    task = asyncio.create_task(graph.ainvoke(**arguments))
+    background.add(task)
+    task.add_done_callback(background.discard)
+    return JSONResponse({})
+
+
+async def result(request: Request) -> JSONResponse:
+    graph, arguments = await read(request)
+    state = await graph.aget_state(arguments["config"])
+    last = state.values.get("messages", [None])[-1]
+    if last is None or last.type != "ai" or last.tool_calls:
+        return JSONResponse({}, 409)
+    return JSONResponse({"text": last.content})
+
+
+routes = [Route(f"/{handler.__name__}", handler, methods=["POST"]) for handler in (turn, stream, start, result)]
+app = Starlette(routes=routes, lifespan=lifespan)
