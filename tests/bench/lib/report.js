@@ -50,7 +50,7 @@ function range(peer) {
 const outcome = (of) => (peer) =>
   of('answered')(peer) === of('turns')(peer)
     ? `all in ${tenths(of('ms')(peer) / 1000)} s`
-    : `${whole(of('answered')(peer))} only`;
+    : `${whole(of('answered')(peer))} answered`;
 
 function table(head, rows) {
   const row = (cells) => `| ${cells.join(' | ')} |`;
@@ -65,14 +65,14 @@ const byPeer = (columns, peers = SERVERS) =>
 /** Ours against the best of the others on that line. */
 function ratios() {
   const best = (of, pick) => pick(...Object.keys(OTHERS).map(of));
-  const judged = (shown, aim, isMet) => `${shown} (aim ${aim}: ${isMet ? 'met' : '**missed**'})`;
+  const judged = (ratio, aim, isMet) => `${hundredths(ratio)} times (aim ${aim}: ${isMet ? 'met' : '**missed**'})`;
   const more = (of, aim, peer) => {
     const ratio = of(peer) / best(of, Math.max);
-    return judged(`${tenths(ratio)} times`, aim, ratio >= aim);
+    return judged(ratio, aim, ratio >= aim);
   };
-  const less = (of, aim, peer) => {
-    const ratio = best(of, Math.min) / of(peer);
-    return judged(`1/${tenths(ratio)}`, `1/${aim}`, ratio >= aim);
+  const less = (of, parts, peer) => {
+    const ratio = of(peer) / best(of, Math.min);
+    return judged(ratio, `1/${parts}`, ratio <= 1 / parts);
   };
   const [embedded, cluster] = Object.keys(OURS);
   return table(
