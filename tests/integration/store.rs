@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use dispatchd_domain::{
-    AppName, Audit, CallId, Code, ContextId, Entry, EventSource, MessageId, Notice, Outcome, Part,
-    Principal, Proof, Reply, Request, Result, TaskState, Trail, Usage,
+    AppName, Audit, Budget, CallId, Code, ContextId, Entry, EventSource, MessageId, Notice,
+    Outcome, Part, Principal, Proof, Reply, Request, Result, Span, TaskState, Trail, Unit, Usage,
 };
 use dispatchd_store::{
-    Accepted, Cause, Claim, FolderLock, Intake, Location, Ownership, Step, Stepped, Store, Sweep,
-    TaskFilter,
+    Accepted, Cause, Charge, Claim, Estimate, FolderLock, Intake, Location, Ownership, Reserved,
+    Step, Stepped, Store, Sweep, TaskFilter,
 };
 use futures::future::join_all;
 
@@ -24,6 +24,7 @@ on_both_engines!(
     one_bad_write_fails_alone,
     one_bad_step_fails_alone,
     steps_that_share_a_commit_each_get_their_own_result,
+    calls_that_share_a_commit_share_their_budget,
     a_journal_that_is_known_is_read_as_it_now_stands,
     a_child_answers_into_its_parents_inbox,
     a_canceled_task_gets_no_children_and_stays_canceled,
@@ -306,6 +307,42 @@ async fn steps_that_share_a_commit_each_get_their_own_result(engine: Engine) {
         let transactions = "(SELECT DISTINCT CAST(xmin AS TEXT) FROM journal) AS each";
         assert_eq!(site.count(transactions).await, 1);
     }
+}
+
+async fn calls_that_share_a_commit_share_their_budget(engine: Engine) {
+    let (site, store) = store(engine).await;
+    let requests = Vec::from_iter((0..20).map(|n| request(&n.to_string())));
+    let claims = join_all(requests.iter().map(|request| claimed(&store, request))).await;
+    site.execute("UPDATE conversation SET epoch = 9 WHERE context_id = '0'").await.unwrap();
+    // A call pays 10 and holds 90, so there is room for five.
+    let budget = Budget { span: Span::Month, unit: Unit::Tokens, limit: 500.0 };
+    let charge = Charge { budget, ledger: "month".into(), prompt: 10.0, per_output_token: 1.0 };
+    let estimate = Estimate { attempt: 1, output: 90..=90, charges: vec![charge] };
+    let reserve = async |claim| store.budget_reserve(claim, estimate.clone()).await.unwrap();
+
+    // The second round is a retry of the first, and so is charged nothing more.
+    for _ in 0..2 {
+        for (n, reserved) in join_all(claims.iter().map(reserve)).await.into_iter().enumerate() {
+            match n {
+                0 => assert_eq!(reserved, None),
+                1..=5 => assert_eq!(reserved, Some(Reserved::OutputTokens(90))),
+                _ => assert_eq!(reserved, Some(Reserved::Contended)),
+            }
+        }
+        assert_eq!(site.count("ledger WHERE spent = 50").await, 1);
+    }
+
+    let settle = async |n: usize| {
+        let spent = Usage { input: 80, output: n as u64, ..Usage::default() };
+        let first = Arc::into_inner(step(&requests[n], Vec::new(), false)).unwrap();
+        let step = Arc::new(Step { settlements: vec![(1, spent)], ..first });
+        store.step_commit(&claims[n], &step).await.unwrap().unwrap()
+    };
+    let (late, _) = tokio::join!(reserve(&claims[6]), join_all((1..=5).map(settle)));
+    let Some(Reserved::Short(shortfall)) = late else { panic!("{late:?}") };
+    assert_eq!((shortfall.spent, shortfall.needed), (415.0, 100.0));
+    assert_eq!(site.count("ledger WHERE spent = 415").await, 1);
+    assert_eq!(site.count("reservation").await, 0);
 }
 
 #[tokio::test]

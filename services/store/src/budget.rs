@@ -1,24 +1,45 @@
-//! The running totals that budgets are held to.
+//! Holding model calls to their budgets.
 //!
 //! Before a model call, its prompt is charged by estimate and the most that its output can cost is
 //! held. The step that records the call corrects the charge and lets go. So a call that a crash or
 //! a cancel cuts off has paid for its prompt, and holds nothing once its owner is gone.
-//!
-//! Ledgers are locked after all conversations, in the order of their names.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use dispatchd_domain::{Audit, Budget, Need, Resolution, Result, Shortfall, TaskId, Unit, Usage};
+use dispatchd_domain::{
+    Audit, Budget, ConversationId, Need, Resolution, Result, Shortfall, TaskId, Unit, Usage,
+};
 use sqlx::{AssertSqlSafe, Row, any::AnyRow};
 
 use crate::{
     Aftermath, Claim, Found, PauseRecord, Store,
-    json::{Columns, encode},
+    bulk::{Bulk, Json, Rows},
+    json::Columns,
+    ledger::{Balance, Balances, Ledger},
     pause::{SELECT, record},
     sql::Sql,
     tx::Tx,
-    writer::Write,
+    writer::{BulkWrite, Write},
 };
+
+static CURRENT: Bulk = Bulk::new(
+    "id, claimed BIGINT",
+    "SELECT id FROM given JOIN conversation USING (id) WHERE epoch = claimed AND owner IS NOT NULL",
+);
+
+static HOLD: Bulk = Bulk::new(
+    "conversation_id, ledger, org, unit, epoch BIGINT, attempt BIGINT, prepaid DOUBLE PRECISION, held DOUBLE PRECISION",
+    "INSERT INTO reservation (conversation_id, ledger, org, unit, epoch, attempt, prepaid, held) SELECT * FROM given",
+);
+
+static SETTLE: Bulk = Bulk::new(
+    "id, claimed BIGINT, settled BIGINT",
+    "DELETE FROM reservation WHERE (conversation_id, epoch, attempt) IN (SELECT * FROM given)
+     RETURNING conversation_id, attempt, org, ledger AS name, unit, prepaid",
+);
+
+static FORGET: Bulk =
+    Bulk::new("id", "DELETE FROM reservation WHERE conversation_id IN (SELECT id FROM given)");
 
 /// A model call that is about to be made.
 #[derive(Clone, Debug)]
@@ -86,38 +107,62 @@ struct Reserve {
     estimate: Estimate,
 }
 
-/// A ledger as it stands.
-struct Balance {
-    spent: f64,
-    extension: f64,
-    /// What other calls hold, if any are under way.
-    held: Option<f64>,
-}
-
-impl Write for Reserve {
+impl BulkWrite for Reserve {
     const NAME: &'static str = "reserve";
+    const IS_LAST: bool = true;
     type Output = Option<Reserved>;
 
-    async fn run(&self, tx: &mut Tx<'_>) -> sqlx::Result<Self::Output> {
-        let Self { claim, estimate: Estimate { attempt, output, charges } } = self;
-        tx.lock([claim.conversation()]).await?;
-        let current = sqlx::query(
-            "SELECT 1 FROM conversation WHERE id = $1 AND epoch = $2 AND owner IS NOT NULL",
-        )
-        .bind(claim.conversation().as_str())
-        .bind(claim.epoch());
-        if current.fetch_optional(tx.sql().await?).await?.is_none() {
-            return Ok(None);
-        }
-        tx.budget_settle(claim, *attempt, &Usage::default()).await?;
-        sqlx::query("DELETE FROM reservation WHERE conversation_id = $1")
-            .bind(claim.conversation().as_str())
-            .execute(tx.sql().await?)
-            .await?;
+    fn clashes(&self, other: &Self) -> bool {
+        self.claim.conversation() == other.claim.conversation()
+    }
 
+    fn shares(&self) -> bool {
+        true
+    }
+
+    async fn run_all(all: &[Self], tx: &mut Tx<'_>) -> sqlx::Result<Vec<Self::Output>> {
+        tx.lock(Vec::from_iter(all.iter().map(|one| one.claim.conversation()))).await?;
+        let claims = Rows::of(all.iter().map(|one| (one.claim.conversation(), one.claim.epoch())))?;
+        let owned = HashSet::<ConversationId>::from_iter(
+            tx.bulk(&CURRENT, claims, |row| row.id("id")).await?,
+        );
+        let is_current = |one: &&Self| owned.contains(one.claim.conversation());
+        let current = Vec::from_iter(all.iter().filter(is_current));
+
+        // An earlier try for the same call is refunded. Any other call was cut off, and has paid.
+        let nothing = Usage::default();
+        let tries = current.iter().map(|one| (&one.claim, one.estimate.attempt, &nothing));
+        tx.budget_settle(tries.collect()).await?;
+        let mut ledgers = Vec::new();
+        for one in current {
+            tx.defer(&FORGET, [one.claim.conversation()]).await?;
+            ledgers.extend(one.estimate.charges.iter().map(|charge| one.ledger(charge)));
+        }
+
+        let mut balances = tx.balances(ledgers).await?;
+        let mut outputs = Vec::with_capacity(all.len());
+        for one in all {
+            let reserved = is_current(&one).then(|| one.decide(&balances));
+            if let Some(Reserved::OutputTokens(tokens)) = reserved {
+                one.hold(tokens, &mut balances, tx).await?;
+            }
+            outputs.push(reserved);
+        }
+        Ok(outputs)
+    }
+}
+
+impl Reserve {
+    fn ledger(&self, charge: &Charge) -> Ledger {
+        Ledger::new(&self.claim.org, &charge.ledger)
+    }
+
+    fn decide(&self, balances: &Balances) -> Reserved {
+        let Estimate { output, charges, .. } = &self.estimate;
         let (mut tokens, mut is_contended) = (*output.end(), false);
         for charge in charges {
-            let Balance { spent, extension, held } = tx.balance(&claim.org, &charge.ledger).await?;
+            let Balance { spent, extension, held } =
+                balances.get(&self.ledger(charge)).copied().unwrap_or_default();
             let affordable = charge
                 .output_within(charge.budget.limit + extension - spent - held.unwrap_or_default());
             if affordable >= *output.end() {
@@ -128,38 +173,40 @@ impl Write for Reserve {
             } else if affordable < *output.start() {
                 let (budget, ledger) = (charge.budget, charge.ledger.clone());
                 let needed = charge.prompt + f64::from(*output.start()) * charge.per_output_token;
-                return Ok(Some(Reserved::Short(Shortfall {
-                    budget,
-                    ledger,
-                    spent,
-                    extension,
-                    needed,
-                })));
+                return Reserved::Short(Shortfall { budget, ledger, spent, extension, needed });
             }
             tokens = tokens.min(affordable);
         }
-        if is_contended {
-            return Ok(Some(Reserved::Contended));
-        }
+        if is_contended { Reserved::Contended } else { Reserved::OutputTokens(tokens) }
+    }
 
-        for charge in charges {
-            tx.ledger_add("spent", &claim.org, &charge.ledger, charge.prompt).await?;
-            sqlx::query(
-                "INSERT INTO reservation (conversation_id, ledger, org, unit, epoch, attempt, prepaid, held)
-                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
-            )
-            .bind(claim.conversation().as_str())
-            .bind(&charge.ledger)
-            .bind(&claim.org)
-            .bind(encode(&charge.budget.unit)?)
-            .bind(claim.epoch())
-            .bind(*attempt)
-            .bind(charge.prompt)
-            .bind(f64::from(tokens) * charge.per_output_token)
-            .execute(tx.sql().await?)
-            .await?;
+    /// Keeps `balances` up to date for the rest of the batch.
+    async fn hold(
+        &self,
+        tokens: u32,
+        balances: &mut Balances,
+        tx: &mut Tx<'_>,
+    ) -> sqlx::Result<()> {
+        let Self { claim, estimate } = self;
+        for charge in &estimate.charges {
+            let held = f64::from(tokens) * charge.per_output_token;
+            let balance = balances.entry(self.ledger(charge)).or_default();
+            balance.spent += charge.prompt;
+            *balance.held.get_or_insert_default() += held;
+            tx.charge(self.ledger(charge), charge.prompt);
+            let row = (
+                claim.conversation(),
+                &charge.ledger,
+                &claim.org,
+                Json(charge.budget.unit),
+                claim.epoch(),
+                estimate.attempt,
+                charge.prompt,
+                held,
+            );
+            tx.defer(&HOLD, row).await?;
         }
-        Ok(Some(Reserved::OutputTokens(tokens)))
+        Ok(())
     }
 }
 
@@ -195,7 +242,7 @@ impl Write for Extend {
             return Ok(None);
         }
         for (ledger, amount) in &self.amounts {
-            tx.ledger_add("extension", &task.request.principal.org, ledger, *amount).await?;
+            tx.ledger_extend(&Ledger::new(&task.request.principal.org, ledger), *amount).await?;
         }
         tx.audit(std::slice::from_ref(&self.audit)).await?;
         Ok(Some(aftermath))
@@ -203,39 +250,30 @@ impl Write for Extend {
 }
 
 impl Tx<'_> {
-    /// Replaces the estimate for this attempt by what it spent.
+    /// Replaces the estimate for each attempt by what it spent.
     pub(crate) async fn budget_settle(
         &mut self,
-        claim: &Claim,
-        attempt: i64,
-        spent: &Usage,
+        attempts: Vec<(&Claim, i64, &Usage)>,
     ) -> sqlx::Result<()> {
-        let read = |row: AnyRow| {
-            Ok((row.try_get("ledger")?, (row.json("unit")?, row.try_get("prepaid")?)))
+        let (mut rows, mut spending) = (Rows::default(), HashMap::new());
+        for (claim, attempt, spent) in attempts {
+            rows.push(&(claim.conversation(), claim.epoch(), attempt))?;
+            spending.insert((claim.conversation().clone(), attempt), spent);
+        }
+        let correction = |row: AnyRow| {
+            let attempt = (row.id("conversation_id")?, row.try_get("attempt")?);
+            let spent = spending.get(&attempt).ok_or(sqlx::Error::RowNotFound)?;
+            let (unit, prepaid): (Unit, f64) = (row.json("unit")?, row.try_get("prepaid")?);
+            Ok((Ledger::read(&row)?, unit.of(spent) - prepaid))
         };
-        let reserved: Vec<(String, (Unit, f64))> = sqlx::query(
-            "DELETE FROM reservation WHERE conversation_id = $1 AND epoch = $2 AND attempt = $3 RETURNING ledger, unit, prepaid",
-        )
-        .bind(claim.conversation().as_str())
-        .bind(claim.epoch())
-        .bind(attempt)
-        .try_map(read)
-        .fetch_all(self.sql().await?)
-        .await?;
-        for (ledger, (unit, prepaid)) in BTreeMap::from_iter(reserved) {
-            self.ledger_add("spent", &claim.org, &ledger, unit.of(spent) - prepaid).await?;
+        for (ledger, amount) in self.bulk(&SETTLE, rows, correction).await? {
+            self.charge(ledger, amount);
         }
         Ok(())
     }
 
     pub(crate) async fn is_extended(&mut self, org: &str, since: &Shortfall) -> sqlx::Result<bool> {
-        let extension: f64 =
-            sqlx::query_scalar("SELECT extension FROM ledger WHERE org = $1 AND name = $2")
-                .bind(org)
-                .bind(&since.ledger)
-                .fetch_one(self.sql().await?)
-                .await?;
-        Ok(extension > since.extension)
+        Ok(self.ledger_extension(&Ledger::new(org, &since.ledger)).await? > since.extension)
     }
 
     async fn budget_pauses(&mut self, root: &TaskId) -> sqlx::Result<Vec<PauseRecord>> {
@@ -247,42 +285,5 @@ impl Tx<'_> {
         .try_map(record)
         .fetch_all(self.sql().await?)
         .await
-    }
-
-    /// Locks the ledger, and makes it if it is new.
-    async fn balance(&mut self, org: &str, ledger: &str) -> sqlx::Result<Balance> {
-        let totals = sqlx::query(
-            "INSERT INTO ledger (org, name) VALUES ($1, $2)
-             ON CONFLICT (org, name) DO UPDATE SET spent = ledger.spent RETURNING spent, extension",
-        );
-        let totals = totals.bind(org).bind(ledger).fetch_one(self.sql().await?).await?;
-        let held = sqlx::query(
-            "SELECT count(*), COALESCE(SUM(held), 0.0) FROM reservation JOIN conversation ON id = conversation_id
-             WHERE reservation.org = $1 AND ledger = $2 AND reservation.epoch = conversation.epoch AND owner IS NOT NULL",
-        );
-        let held = held.bind(org).bind(ledger).fetch_one(self.sql().await?).await?;
-        Ok(Balance {
-            spent: totals.try_get("spent")?,
-            extension: totals.try_get("extension")?,
-            held: (held.try_get::<i64, _>(0)? > 0).then(|| held.try_get(1)).transpose()?,
-        })
-    }
-
-    async fn ledger_add(
-        &mut self,
-        column: &'static str,
-        org: &str,
-        ledger: &str,
-        amount: f64,
-    ) -> sqlx::Result<()> {
-        sqlx::query(AssertSqlSafe(format!(
-            "UPDATE ledger SET {column} = {column} + $3 WHERE org = $1 AND name = $2"
-        )))
-        .bind(org)
-        .bind(ledger)
-        .bind(amount)
-        .execute(self.sql().await?)
-        .await
-        .map(drop)
     }
 }

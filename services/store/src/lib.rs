@@ -29,6 +29,7 @@ mod journal;
 mod json;
 mod lane;
 mod lease;
+mod ledger;
 mod long_result;
 mod lookup;
 mod member;

@@ -124,7 +124,7 @@ impl BulkWrite for Commit {
         let locks_more = |entry: &Entry| {
             matches!(entry, Entry::Paused { .. } | Entry::SetAside { .. } | Entry::Dismissed(_))
         };
-        self.step.settlements.is_empty() && !self.step.entries.iter().any(locks_more)
+        !self.step.entries.iter().any(locks_more)
     }
 
     async fn run_all(commits: &[Self], tx: &mut Tx<'_>) -> sqlx::Result<Vec<Self::Output>> {
@@ -147,6 +147,11 @@ impl BulkWrite for Commit {
             passed.extend(terms.as_ref().ok().map(|terms| (place, commit, *terms)));
             outputs.push(terms.err().flatten());
         }
+
+        let settlements = passed.iter().flat_map(|(_, Self { claim, step }, _)| {
+            step.settlements.iter().map(move |(attempt, spent)| (claim, *attempt, spent))
+        });
+        tx.budget_settle(settlements.collect()).await?;
 
         let steps =
             passed.iter().map(|(_, Self { claim, step }, _)| (claim, step.entries.as_slice()));
@@ -289,9 +294,6 @@ impl Commit {
         tx.audit(&step.audits).await?;
         for (call, text) in &step.long_results {
             tx.long_result_insert(&claim.org, call, text).await?;
-        }
-        for (attempt, spent) in &step.settlements {
-            tx.budget_settle(claim, *attempt, spent).await?;
         }
         Ok(())
     }

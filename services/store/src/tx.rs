@@ -1,5 +1,7 @@
 //! An open write transaction.
 
+use std::collections::BTreeMap;
+
 use dispatchd_domain::ConversationId;
 use serde::Serialize;
 use sqlx::{AnyConnection, AssertSqlSafe, Executor, any::AnyRow};
@@ -7,6 +9,7 @@ use sqlx::{AnyConnection, AssertSqlSafe, Executor, any::AnyRow};
 use crate::{
     bulk::{BYTES_AT_ONCE, Bulk, Rows},
     engine::SQLITE_BEGIN,
+    ledger::Ledger,
 };
 
 pub(crate) struct Tx<'a> {
@@ -14,6 +17,8 @@ pub(crate) struct Tx<'a> {
     pub(crate) postgres: bool,
     /// Whether a lane has been given a parcel.
     pub(crate) has_posted: bool,
+    /// What has yet to be added to each ledger.
+    pub(crate) charges: BTreeMap<Ledger, f64>,
     unsent_begin: Option<&'static str>,
     deferred: Vec<(&'static Bulk, Rows)>,
 }
@@ -21,7 +26,14 @@ pub(crate) struct Tx<'a> {
 impl<'a> Tx<'a> {
     /// In whatever transaction the connection has open.
     pub(crate) fn new(connection: &'a mut AnyConnection, postgres: bool) -> Self {
-        Self { connection, postgres, has_posted: false, unsent_begin: None, deferred: Vec::new() }
+        Self {
+            connection,
+            postgres,
+            has_posted: false,
+            charges: BTreeMap::new(),
+            unsent_begin: None,
+            deferred: Vec::new(),
+        }
     }
 
     /// SQLite takes several statements in one call, so the first one brings the `BEGIN`.

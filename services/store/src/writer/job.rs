@@ -13,6 +13,7 @@ use crate::tx::Tx;
 pub(super) trait Job: Any + Send {
     /// Takes over the writes of a later job. `None` if that is of another kind, and `false` if they clash.
     fn absorb(&mut self, later: &mut dyn Job) -> Option<bool>;
+    fn is_last(&self) -> bool;
     fn split(self: Box<Self>) -> Vec<Box<dyn Job>>;
     fn run<'a>(&'a mut self, tx: &'a mut Tx<'_>) -> BoxFuture<'a, sqlx::Result<()>>;
     fn settle(self: Box<Self>, committed: &Result<()>);
@@ -52,6 +53,10 @@ impl<W: BulkWrite> Job for Group<W> {
             self.replies.append(&mut later.replies);
         }
         Some(fits)
+    }
+
+    fn is_last(&self) -> bool {
+        W::IS_LAST
     }
 
     fn split(self: Box<Self>) -> Vec<Box<dyn Job>> {

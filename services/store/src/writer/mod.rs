@@ -33,6 +33,8 @@ pub(crate) trait Write: Send + Sync + 'static {
 pub(crate) trait BulkWrite: Send + Sync + Sized + 'static {
     const NAME: &'static str;
     const IS_URGENT: bool = false;
+    /// Whether it is run after the rest of its batch, because it locks ledgers.
+    const IS_LAST: bool = false;
     type Output: Send;
 
     /// Whether the two must be run one after the other.

@@ -113,6 +113,7 @@ impl Pen {
             for job in jobs {
                 job.run(&mut tx).await?;
             }
+            tx.post_charges().await?;
             if postgres {
                 tx.sql().await?;
             }

@@ -75,6 +75,7 @@ impl Outlet {
                 batch.size += 1;
             }
         }
+        batch.jobs.sort_by_key(|job| job.is_last());
         Some((batch, guard))
     }
 }
