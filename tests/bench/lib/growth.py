@@ -1,4 +1,4 @@
-"""Measures a server as its job grows. Arguments: PROGRAM FOLDER POSTGRES [parked] [long] [queued] [working] [streams]."""
+"""Measures a server as its job grows. Arguments: PROGRAM FOLDER POSTGRES, and the measures to take if not all."""
 
 import contextlib
 import http.client
@@ -23,6 +23,7 @@ TURNS, SAMPLE = [200, 2_000, 20_000], 100
 QUEUED = [10_000, 100_000]
 STREAMS = 5000
 WORKING, WORDS = 1000, [40, 40_000]
+SIZES, ACTIONS = [100_000, 1_000_000, 10_000_000], [100, 1000, 10_000]
 
 GATED = {
     "dispatchd.yaml": "models: { default: { provider: scripted } }",
@@ -31,15 +32,21 @@ GATED = {
 }
 
 
-class Model(http.server.BaseHTTPRequestHandler):
-    """Gives every prompt the same 300 bytes."""
+class Mock(http.server.BaseHTTPRequestHandler):
+    """A model that gives every prompt the same 300 bytes, and a service whose reply has its credential among escapes."""
 
     protocol_version, wbufsize = "HTTP/1.1", -1
 
     def do_POST(self):
         self.rfile.read(int(self.headers["content-length"]))
         chunk = {"choices": [{"delta": {"content": "word " * 60}, "finish_reason": "stop"}]}
-        body = f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n".encode()
+        self.answer(f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n".encode())
+
+    def do_GET(self):
+        size = int(self.path.removeprefix("/"))
+        self.answer(json.dumps({"key": self.headers["authorization"], "text": "\n" * (size // 2)}).encode())
+
+    def answer(self, body):
         self.send_response(200)
         self.send_header("content-length", len(body))
         self.end_headers()
@@ -47,6 +54,12 @@ class Model(http.server.BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+def start_mock():
+    mock = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Mock)
+    threading.Thread(target=mock.serve_forever, daemon=True).start()
+    return f"http://127.0.0.1:{mock.server_port}"
 
 
 class Site:
@@ -89,6 +102,12 @@ class Site:
     def send_at_once(self, count, state, words=40):
         with ThreadPoolExecutor(CLIENTS) as clients:
             list(clients.map(lambda _: self.send(count // CLIENTS, state, words), range(CLIENTS)))
+
+    def act(self, action):
+        """Gives the reply, and the milliseconds that it took."""
+        connection, began = http.client.HTTPConnection(self.address), time.perf_counter()
+        connection.request("POST", f"/actions/{action}", b"{}", {"authorization": "Bearer token"})
+        return connection.getresponse().read(), (time.perf_counter() - began) * 1000
 
     def completed(self):
         connection = http.client.HTTPConnection(self.address)
@@ -141,14 +160,7 @@ def parked(on_postgres):
 
 
 def long(on_postgres):
-    model = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Model)
-    threading.Thread(target=model.serve_forever, daemon=True).start()
-    default = {
-        "provider": "ollama",
-        "model": "m",
-        "baseUrl": f"http://127.0.0.1:{model.server_port}",
-        "contextWindow": 16000,
-    }
+    default = {"provider": "ollama", "model": "m", "baseUrl": start_mock(), "contextWindow": 16000}
     site, done = Site(on_postgres, {"dispatchd.yaml": json.dumps({"models": {"default": default}})}), 0
     with site.serving():
         for turns in TURNS:
@@ -207,7 +219,36 @@ def streams(on_postgres):
             connection.close()
 
 
-for measure in [parked, long, queued, working, streams]:
+def sizes(on_postgres):
+    def report(what, milliseconds):
+        print(f"{site.engine:9} {what:28} {milliseconds:4.0f} ms  {site.mebibytes('VmHWM'):4.0f} MiB at the peak")
+
+    for size in SIZES:
+        request = {"url": f"{start_mock()}/{size}", "headers": {"Authorization": "${env.KEY}"}}
+        files = {
+            "dispatchd.yaml": GATED["dispatchd.yaml"],
+            "scripted.yaml": "rules: [{ say: done }]",
+            "apps/dispatch/actions/read.yaml": json.dumps({"description": "Reads.", "http": request}),
+        }
+        site = Site(on_postgres, files)
+        site.env["KEY"] = "a-credential"
+        with site.serving():
+            report(f"a message of {size:,}", *site.send(1, "COMPLETED", size // 5))
+        with site.serving():
+            reply, milliseconds = site.act("read")
+            assert len(reply) > size and b"a-credential" not in reply, reply[:200]
+            report(f"a reply of {size:,}", milliseconds)
+
+
+def check(on_postgres):
+    for count in [] if on_postgres else ACTIONS:
+        actions = {f"apps/dispatch/actions/a{n}.yaml": "description: Echoes.\ncommand: [cat]" for n in range(count)}
+        site, began = Site(on_postgres, GATED | actions), time.perf_counter()
+        subprocess.run([PROGRAM, "-w", site.folder, "check"], check=True, capture_output=True)
+        print(f"{count:6,} actions checked in {time.perf_counter() - began:.2f} s")
+
+
+for measure in [parked, long, queued, working, streams, sizes, check]:
     if measure.__name__ in CHOSEN or not CHOSEN:
         for on_postgres in [False, True]:
             measure(on_postgres)
