@@ -124,8 +124,9 @@ CREATE TABLE pause (
     resolved_at     BIGINT
 );
 
+-- The two conditions mean the same. They differ so that Postgres cannot read all of one index in place of the other.
 CREATE INDEX pause_of_root ON pause (root_id, id) WHERE resolution IS NULL;
-CREATE INDEX pause_of_tree ON pause (tree_id, number) WHERE resolution IS NULL;
+CREATE INDEX pause_of_tree ON pause (tree_id, number) WHERE resolved_at IS NULL;
 CREATE INDEX pause_expiring ON pause (expires_at) WHERE resolution IS NULL AND expires_at IS NOT NULL;
 CREATE INDEX approval_of_org ON pause (org, id) WHERE kind = 'approval';
 CREATE INDEX approval_pending ON pause (org, id, expires_at) WHERE kind = 'approval' AND resolution IS NULL;

@@ -278,14 +278,30 @@ async fn postgres_alone_works_and_outlives_its_connections() {
 async fn no_lookup_reads_more_as_the_tables_grow() {
     let fake = Fake::start();
     let site = Site::with_fake(Engine::Cluster, &fake).await;
+    let started = std::time::Instant::now();
     let server = site.serve_with(&[], &[NO_SWEEPER]).await;
-    for _ in 0..100 {
+    for turn in 0..100 {
+        // As autovacuum may at any time. It finds that no conversation is awake.
+        if turn == 50 {
+            sqlx::query("ANALYZE").execute(&mut site.database().await).await.unwrap();
+        }
         answer(&server.ask("ask shop call charge").await);
     }
     server.stop(Signal::TERM).await;
+    let seconds = started.elapsed().as_secs().cast_signed();
     let counted = "pg_stat_user_tables WHERE relname = 'task' AND n_tup_ins = 200";
     until("the statistics are in", async || site.count(counted).await == 1).await;
-    let wasteful: Vec<String> = sqlx::query_scalar("SELECT CAST(indexrelname AS TEXT) FROM pg_stat_user_indexes WHERE idx_tup_read > 10 * idx_scan")
-        .fetch_all(&mut site.database().await).await.unwrap();
-    assert_eq!(wasteful, [""; 0]);
+    let scans: Vec<(String, i64, i64)> = sqlx::query_as(
+        "SELECT CAST(indexrelname AS TEXT), idx_scan, idx_tup_read FROM pg_stat_user_indexes",
+    )
+    .fetch_all(&mut site.database().await)
+    .await
+    .unwrap();
+    for (index, scans, rows) in scans {
+        match index.as_str() {
+            // Only the count of the queue may read this, once a second. That steps over each dead entry once.
+            "conversation_awake" => assert!(scans <= 3 + seconds, "{scans} scans in {seconds} s"),
+            _ => assert!(rows <= 10 * scans, "{index}: {rows} rows in {scans} scans"),
+        }
+    }
 }

@@ -225,7 +225,7 @@ impl Tx<'_> {
         sqlx::query(AssertSqlSafe(format!(
             "UPDATE conversation
              SET owner = $2, epoch = epoch + 1, takeovers = {FAILED_OWNERS}
-             WHERE id = $1 AND wake_at IS NOT NULL AND format <= $3
+             WHERE id = $1 AND COALESCE(wake_at, 0) > 0 AND format <= $3
                AND (owner IS NULL OR (epoch = $4 AND (owner = $2 OR {owner_is_dead})))
              RETURNING id, org, root_id, epoch, inbox_written, position",
         )))

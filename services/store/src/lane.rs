@@ -258,7 +258,9 @@ impl Settle {
         {
             let mut left = 0;
             for id in others.iter().chain([&self.id]) {
-                let delete = sqlx::query("DELETE FROM parcel WHERE id = $1 AND state = 'pending'");
+                let delete = sqlx::query(
+                    "DELETE FROM parcel WHERE id = $1 AND COALESCE(state, '') = 'pending'",
+                );
                 left += delete.bind(id.as_str()).execute(tx.sql().await?).await?.rows_affected();
             }
             return Ok(left);
@@ -266,7 +268,7 @@ impl Settle {
         let changed = sqlx::query(
             "UPDATE parcel SET state = $2, error = COALESCE($3, error), tries = $4, unsure = $5, progress = $6, updated_at = $7,
                                letter = CASE WHEN $2 = 'sent' THEN NULL ELSE letter END
-             WHERE id = $1 AND state = 'pending'",
+             WHERE id = $1 AND COALESCE(state, '') = 'pending'",
         )
         .bind(self.id.as_str())
         .bind(state)

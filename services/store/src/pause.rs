@@ -26,7 +26,7 @@ pub(crate) const SELECT: &str = "SELECT id, org, subject, conversation_id, root_
 /// tree, and those of the turn that it is queued behind or whose sub-agents it shares.
 pub(crate) const HOLDS_UP_TASK: &str =
     "conversation.id = task.conversation_id AND task.parent_id IS NULL
-    AND pause.tree_id = conversation.root_id AND pause.resolution IS NULL
+    AND pause.tree_id = conversation.root_id AND pause.resolved_at IS NULL
     AND (pause.root_id IN (task.id, conversation.serving) OR conversation.entangled = 1)";
 
 #[derive(Clone, Debug)]
@@ -113,7 +113,7 @@ impl Tx<'_> {
         let opened = sqlx::query(
             "INSERT INTO pause (id, kind, pause, expires_at, tree_id, org, subject, conversation_id, task_id, root_id, number)
              SELECT $1, $2, $3, $4, $5, org, subject, conversation_id, id, root_id,
-                    (SELECT COALESCE(MAX(number), 0) + 1 FROM pause WHERE tree_id = $5 AND resolution IS NULL)
+                    (SELECT COALESCE(MAX(number), 0) + 1 FROM pause WHERE tree_id = $5 AND resolved_at IS NULL)
              FROM task WHERE id = $6 AND state = 'working'",
         )
         .bind(pause.id.as_str())
@@ -151,7 +151,7 @@ impl Tx<'_> {
         aftermath: &mut Aftermath,
     ) -> sqlx::Result<bool> {
         let PauseRecord { pause, conversation, root, .. } = record;
-        let closed = sqlx::query("UPDATE pause SET resolution = $2, resolved_at = $3 WHERE id = $1 AND resolution IS NULL")
+        let closed = sqlx::query("UPDATE pause SET resolution = $2, resolved_at = $3 WHERE id = $1 AND COALESCE(resolved_at, 0) = 0")
             .bind(pause.id.as_str())
             .bind(encode(resolution)?)
             .bind(Timestamp::now().0)
@@ -203,7 +203,7 @@ impl Tx<'_> {
         aftermath: &mut Aftermath,
     ) -> sqlx::Result<Option<TaskId>> {
         let question = sqlx::query(AssertSqlSafe(format!(
-            "{SELECT} WHERE tree_id = (SELECT root_id FROM conversation WHERE id = $1) AND resolution IS NULL AND kind = $2
+            "{SELECT} WHERE tree_id = (SELECT root_id FROM conversation WHERE id = $1) AND resolved_at IS NULL AND kind = $2
                AND EXISTS (SELECT 1 FROM task CROSS JOIN conversation
                            WHERE task.id = COALESCE($3, pause.root_id) AND task.conversation_id = $1 AND {HOLDS_UP_TASK})
              ORDER BY number LIMIT 1"

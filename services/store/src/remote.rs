@@ -47,7 +47,7 @@ impl Store {
         // One write each, since a tree's rows are only ever locked from its top.
         let ring = |id: &ConversationId| {
             let sql = Sql::new(
-                "UPDATE conversation SET alarm_at = NULL, wake_at = COALESCE(wake_at, $2) WHERE id = $1 AND alarm_at <= $2",
+                "UPDATE conversation SET alarm_at = NULL, wake_at = COALESCE(wake_at, $2) WHERE id = $1 AND COALESCE(alarm_at <= $2, FALSE)",
             );
             self.change(sql.bind(id.as_str()).bind(now), [], None)
         };
