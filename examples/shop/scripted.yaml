@@ -11,6 +11,18 @@ rules:
     calls: [{ tool: call-agent, input: { agent: catalog, message: "${message}" } }]
 
   - app: orders
+    when: ^/late.order\D*(?<order>\d+)
+    calls:
+      - { tool: resources, input: { action: read, path: skills/late-order/SKILL.md } }
+      - { tool: track-order, input: { order: "${match.order}" } }
+    say: We are sorry for the wait. Order ${result.0.id} ${result.0.whereabouts}.
+    otherwise: There is no order ${match.order}.
+  - app: orders
+    when: daily digest
+    calls: [{ tool: unshipped-orders }]
+    say: The oldest order that is still being packed is ${result.0.id} (${result.0.item}), from ${result.0.placed_on}.
+    otherwise: NO_REPLY
+  - app: orders
     when: cancel\D*(?<order>\d+)
     calls: [{ tool: cancel-order, input: { order: "${match.order}" } }]
     say: Order ${result.0.id} is canceled.
@@ -28,6 +40,10 @@ rules:
   - app: orders
     say: Which order? Try "Where is order 1042?".
 
+  - app: billing
+    when: payment is disputed
+    calls: [{ tool: get-invoice, input: { order: "${event.data.order}" } }]
+    say: ${event.data.cents} cents of order ${result.0.order_id} are disputed. It was charged ${result.0.paid_cents}.
   - app: billing
     agent: refunder
     when: refund \$(?<dollars>\d+) \D*(?<order>\d+)

@@ -2,8 +2,10 @@
 
 use std::{error::Error, fs, path::PathBuf};
 
-const FILES: [&str; 8] =
-    ["agent", "approval", "audit", "channel", "event", "identity", "task", "vault"];
+const FILES: [&str; 10] = [
+    "agent", "approval", "audit", "channel", "event", "identity", "job", "resource", "task",
+    "vault",
+];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");

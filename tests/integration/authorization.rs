@@ -56,6 +56,11 @@ fn cases(
     let bot = json!({ "botToken": "BOT", "apiUrl": slack.url });
     let event = json!({ "source": "s", "id": "1" });
     let call = json!({ "subject": "ben@example.com", "app": "shop", "action": "pay" });
+    let (shared, in_shop) = (
+        json!({ "path": "a.md", "layer": "LAYER_SHARED" }),
+        json!({ "path": "a.md", "app": "shop" }),
+    );
+    let job = json!({ "name": "shop/his", "owner": "ben@example.com" });
     vec![
         ("ListGrantRequests", Admin, json!({})),
         ("DenyGrantRequest", Admin, grant.clone()),
@@ -99,6 +104,22 @@ fn cases(
         ("PublishEvent", Admin, merged(event.clone(), json!({ "app": "shop", "text": "hi" }))),
         ("ListEvents", Admin, json!({})),
         ("GetEvent", Admin, event),
+        ("EmitEvent", Admin, json!({ "name": "a", "source": "s", "id": "2" })),
+        ("ExportMember", Admin, json!({ "subject": "ben@example.com" })),
+        ("EraseMember", Admin, json!({ "subject": "new@example.com" })),
+        ("WriteResource", Admin, merged(shared.clone(), json!({ "content": "hi" }))),
+        ("ListResources", OwnToken, json!({ "app": "shop" })),
+        ("GetResource", OwnToken, in_shop.clone()),
+        ("GetEffectiveResource", OwnToken, in_shop),
+        ("ListResourceVersions", OwnToken, shared.clone()),
+        ("DeleteResource", Admin, shared.clone()),
+        ("RestoreResource", Admin, merged(shared, json!({ "version": 1 }))),
+        ("ShareResource", OwnToken, json!({ "path": "own.md", "party": "ben@example.com" })),
+        ("GetPrompt", OwnToken, json!({ "app": "shop" })),
+        ("ListJobs", Admin, json!({ "subject": "ben@example.com" })),
+        ("GetJob", Admin, job.clone()),
+        ("RunJob", Admin, job.clone()),
+        ("ListJobRuns", Admin, job),
         ("ListChannels", Operator, json!({})),
         ("CreateChannel", ServerOwner, json!({ "name": "telegram", "settings": bot })),
         ("UpdateChannel", ServerOwner, json!({ "name": "telegram", "updateMask": "app" })),
@@ -163,6 +184,11 @@ async fn stage(fake: &Fake, slack: &Platform) -> (Site, Server, Callers) {
         admin: owner.token("", "ops@example.com", "ADMIN", &["admin"]).await,
         approver: owner.token("", "cai@example.com", "MEMBER", &["approve"]).await,
     };
+    let job = "---\napp: shop\nevent: none\n---\nhi";
+    server.own("ben@example.com").await.store("PERSONAL", "jobs/his.md", job).await;
+    for token in [&callers.weak[0], &callers.admin] {
+        owner.with_token(Some(token)).store("PERSONAL", "own.md", "").await;
+    }
     (site, server, callers)
 }
 

@@ -17,7 +17,7 @@ const PRICE: &str = "price: { input: 1000, output: 1000 }";
 
 async fn budgeted(engine: Engine, fake: &Fake, model: &str, budgets: &str) -> (Site, Server) {
     let mut site = Site::with_fake(engine, fake).await;
-    site.configure("openai-compatible", model, &format!("budgets: {budgets}"));
+    site.configure("openai-compatible", model, &format!("budgets: {budgets}")).with_short_prompts();
     let server = site.serve().await;
     (site, server)
 }

@@ -20,7 +20,10 @@ async fn dispatch_routes_by_description_and_the_conversation_goes_on(engine: Eng
     let first = server.ask("ask shop call charge").await;
     assert_eq!(answer(&first), "[[done]]");
     let seen = fake.record().seen.clone();
-    assert_eq!(seen[0].tools, ["call-agent", "agent-teams", "read-more", "ask-user"]);
+    assert_eq!(
+        seen[0].tools,
+        ["call-agent", "agent-teams", "resources", "manage-jobs", "read-more", "ask-user"]
+    );
     assert_says!(seen[0].body["tools"], "shop: All about shop.");
     assert_says!(seen[1].instructions, "Rules for all.", "Be shop.");
     assert_eq!(first["metadata"]["usage"]["inputTokens"], 4000, "both agents' two calls");

@@ -3,6 +3,7 @@
 use std::{fs, path::Path};
 
 use dispatchd_domain::Code;
+use futures::{StreamExt, stream};
 use regex::Regex;
 
 use crate::support::{
@@ -121,13 +122,21 @@ async fn the_examples_in_the_docs_run() {
         ("docs/access.md", shop),
         ("docs/vault.md", shop),
         ("docs/events.md", shop),
+        ("docs/resources.md", shop),
+        ("docs/skills.md", shop),
+        ("docs/memory.md", shop),
+        ("docs/jobs.md", shop),
+        ("docs/event-jobs.md", shop),
+        ("docs/mail.md", "dispatchd init"),
+        ("docs/evals.md", shop),
+        ("docs/retention.md", shop),
         ("docs/audit.md", shop),
         ("docs/backup.md", shop),
         ("docs/observability.md", shop),
     ];
-    for (path, setup) in pages {
-        assert!(follow(path, setup).await > 1, "{path} has no example");
-    }
+    let check =
+        async |(path, setup)| assert!(follow(path, setup).await > 1, "{path} has no example");
+    stream::iter(pages).for_each_concurrent(3, check).await;
 }
 
 #[tokio::test]

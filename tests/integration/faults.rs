@@ -164,6 +164,7 @@ impl Run {
         let fake = Fake::start();
         let mut site = Site::with_fake(engine, &fake).await;
         site.configure("openai-compatible", "contextWindow: 8000", config)
+            .with_short_prompts()
             .refund("needsApproval: true");
         // The first start makes the vault, with one commit.
         let case = fault

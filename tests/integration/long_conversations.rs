@@ -238,7 +238,15 @@ async fn many_tools_are_searched_and_not_listed() {
     let found = ana.ask(r#"call tool-search {"query": "Does refunds"}"#).await;
     assert_eq!(
         fake.last().tools,
-        ["tool-search", "call-tool", "agent-teams", "read-more", "ask-user"]
+        [
+            "tool-search",
+            "call-tool",
+            "agent-teams",
+            "resources",
+            "manage-jobs",
+            "read-more",
+            "ask-user"
+        ]
     );
     let found: Value = serde_json::from_str(answer(&found)).unwrap();
     assert_eq!((&found[0][0]["name"], found[0].as_array().unwrap().len()), (&json!("refund"), 8));

@@ -1,6 +1,6 @@
 //! Tests of the built program, and of the store's contract. One binary, since each costs a link.
 //!
-//! Those marked `ignore` need Postgres, NATS, Python or grpcurl, which `tests/run` provides.
+//! Those marked `ignore` need Postgres, NATS, mail servers, Python or grpcurl, which `tests/run` provides.
 
 #![cfg(test)]
 
@@ -30,12 +30,16 @@ mod control;
 mod delegation;
 mod docs;
 mod durability;
+mod evals;
+mod event_jobs;
 mod events;
 mod faults;
 mod fsync;
 mod identity;
+mod jobs;
 mod layout;
 mod long_conversations;
+mod mail;
 mod master_key;
 mod messages;
 mod models;
@@ -44,6 +48,8 @@ mod overload;
 mod push;
 mod remote_agents;
 mod remote_faults;
+mod resources;
+mod retention;
 mod roles;
 mod secrets;
 mod secure_links;

@@ -272,7 +272,10 @@ async fn an_agent_asks_for_a_secret_and_an_admin_answers(engine: Engine) {
     let requests = async || admin.list("ListGrantRequests", json!({})).await;
 
     ana.ask("hi").await;
-    assert_eq!(fake.last().tools, ["call-agent", "agent-teams", "read-more", "ask-user"]);
+    assert_eq!(
+        fake.last().tools,
+        ["call-agent", "agent-teams", "resources", "manage-jobs", "read-more", "ask-user"]
+    );
     assert_says!(ask("OTHER").await, "must be a secret that an action uses (PAY)");
     assert_says!(ask("PAY").await, "is filed", "dispatchd secrets grant PAY shop");
     ask("PAY").await;

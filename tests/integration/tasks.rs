@@ -45,7 +45,7 @@ dispatch  completed  _  _  _
 │  ├─ model  _  _
 │  └─ answered: [done]
 ├─ none {}  _
-│  └─ NOT_FOUND: There is no tool named "none". The tools are: call-agent, agent-teams, read-more, ask-user.
+│  └─ NOT_FOUND: There is no tool named "none". The tools are: call-agent, agent-teams, resources, manage-jobs, read-more, ask-user.
 ├─ model  _  _
 └─ answered: [[done] | "#;
     assert_says!(varying.replace_all(&drawn, "_"), expected);

@@ -264,7 +264,10 @@ async fn a_spawn_that_cannot_be_made_is_explained_to_the_model() {
             "spawn - hi\n".repeat(9),
             "echo: hi | Error: You have 8 sub-agents working, which is the most (limits.liveChildren)",
         ),
-        ("ask plain spawn - hi".to_owned(), "The tools are: call-agent, read-more."),
+        (
+            "ask plain spawn - hi".to_owned(),
+            "The tools are: call-agent, resources, manage-jobs, read-more.",
+        ),
         ("ask bare ask shop hi".to_owned(), "You have no tools"),
         (teams(json!({ "action": "spawn" })), "`task` must be text"),
         (

@@ -15,7 +15,7 @@ fn files_below(folder: &Path) -> Vec<std::path::PathBuf> {
 async fn check_reports_every_error_with_file_line_and_remedy() {
     let site = Site::empty();
     let config = "models:\n  default:\n    provider: antropic\n  other:\n    provider: openai-compatible\n    model: m\n    apiKey: ${env.UNSET}\n    \
-                  retries: many\nadmns: []\ngroups:\n  finance: [ben]\nlimits:\n  requestBytes: lots\nretention: {}\n";
+                  retries: many\nadmns: []\ngroups:\n  finance: [ben]\nlimits:\n  requestBytes: lots\nplugins: {}\n";
     site.write("dispatchd.yaml", config);
     site.write(
         "apps/shop/AGENTS.md",
@@ -68,7 +68,7 @@ async fn check_reports_every_error_with_file_line_and_remedy() {
         ("dispatchd.yaml", 9, "unknown key `admns`", "`admins`"),
         ("dispatchd.yaml", 11, "`ben` is not an email", "by email"),
         ("dispatchd.yaml", 13, "`lots` is not a size", "MiB"),
-        ("dispatchd.yaml", 14, "unknown key `retention`", "Remove it"),
+        ("dispatchd.yaml", 14, "unknown key `plugins`", "Remove it"),
     ];
     let text = site.run(&["check"]).await.exits(1).stdout;
     let problems = site.run(&["check", "--json"]).await.exits(1).json()["problems"]
@@ -210,7 +210,7 @@ async fn warnings_do_not_fail_a_check() {
         "ANTHROPIC_API_KEY",
         "dispatchd.yaml:3: warning",
         "a.yaml:2: warning",
-        "skills:1: warning"
+        "SKILL.md:1: warning: the skill has no description"
     );
     assert!(!report.contains("sk-written"));
 }

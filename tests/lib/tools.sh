@@ -106,6 +106,22 @@ need_promtool() {
   has promtool || unpack_debian promtool promtool || missing promtool
 }
 
+# Exim and Dovecot, with the libraries that the system lacks.
+need_mail_servers() {
+  [ ! -f "$TOOLS/mail/complete" ] || return 0
+  local package packages=(exim4-daemon-light dovecot-core dovecot-imapd)
+  rm -rf "$TOOLS/mail"
+  for package in "${packages[@]}"; do
+    unpack_debian mail "$package" || missing "$package"
+  done
+  # It comes setuid, and has no need to be.
+  chmod u-s "$TOOLS/mail/usr/sbin/exim4"
+  for package in $(apt-get install --simulate --no-install-recommends "${packages[@]}" libnss-wrapper | awk '/^Inst lib/ { print $2 }'); do
+    unpack_debian mail "$package" || missing "$package"
+  done
+  touch "$TOOLS/mail/complete"
+}
+
 need_compose() {
   PATH=$TOOLS/docker-compose/bin:$PATH
   has docker-compose || from_conda docker-compose docker-compose || missing docker-compose

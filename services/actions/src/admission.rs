@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use dispatchd_domain::{Approval, Code, Result};
 use dispatchd_identity::Member;
-use dispatchd_workspace::{Action, App, Gate, Workspace};
+use dispatchd_workspace::{Action, App, Gate, Mocks, Runner, Workspace};
 use serde_json::Value;
 
 use crate::Call;
@@ -48,6 +48,7 @@ impl Call {
             input,
             max_reply_bytes,
             redactor: action.redactor.clone(),
+            mock: workspace.mocks.as_ref().and_then(|mocks| mock(mocks, app, action)),
         };
         Ok(match action.gate.as_ref().filter(|gate| gate.stops(&call.input, &call.user())) {
             None => Admitted::Ready(call),
@@ -84,4 +85,10 @@ impl Admitted {
             None => format!("The action {name} needs approval now, so it was not run. Call it again."),
         }))
     }
+}
+
+/// An eval has databases of its own, so `sql` may run.
+fn mock(mocks: &Mocks, app: &App, action: &Action) -> Option<Result<Value>> {
+    let name = format!("{}/{}", app.name, action.name);
+    (mocks.has(&name) || !matches!(action.runner, Runner::Sql(_))).then(|| mocks.give(&name))
 }

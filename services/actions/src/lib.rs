@@ -34,6 +34,8 @@ pub struct Call {
     max_reply_bytes: usize,
     /// Knows every credential that the call sends.
     redactor: Redactor,
+    /// What an eval has it give in place of running.
+    mock: Option<Result<Value>>,
 }
 
 impl Call {
@@ -48,6 +50,9 @@ impl Call {
         workspace: &Workspace,
         trail: &Trail,
     ) -> Result<Released> {
+        if self.mock.is_some() {
+            return Ok(Released::default());
+        }
         let purpose = Purpose::Action { app: &self.app.name, action: &self.action.name };
         vault.release(workspace, trail, purpose, &self.action.secrets).await
     }
@@ -60,6 +65,9 @@ impl Call {
         http: &Http,
         databases: &Databases,
     ) -> Result<Value> {
+        if let Some(mock) = self.mock {
+            return mock;
+        }
         secrets.iter().for_each(|(_, value)| self.redactor.add(value.expose()));
         let action = &self.action;
         let scope = || {

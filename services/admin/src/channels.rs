@@ -106,9 +106,9 @@ impl Session {
         let stored = serde_json::to_value(settings)
             .map_err(|error| Code::Internal.because(error.to_string()))?;
         let audit = audit
-            .with("kind", channel.kind.as_str())
+            .with("kind", channel.kind().as_str())
             .with("app", &channel.app)
-            .with("apiUrl", &channel.api_url)
+            .with("apiUrl", channel.api_url().unwrap_or_default())
             .with("users", format!("{:?}", channel.users));
         self.store().channel_set(name, &stored, audit).await?;
         self.parts().channels.refresh().await?;
@@ -125,8 +125,8 @@ impl Session {
             let id = SecretId { org: DEFAULT_ORG.to_owned(), owner: None, name: name.clone() };
             if self.store().secret_candidates(&id).await?.is_empty() {
                 return Err(Code::InvalidInput.because(format!(
-                    "The channel's {key} is not the name of a secret. Store it with `dispatchd secrets set NAME` first, and give \
-                     its NAME."
+                    "The channel's {} is not the name of a secret. Store it with `dispatchd secrets set NAME` first, and give \
+                     its NAME.", key.as_str()
                 )));
             }
         }

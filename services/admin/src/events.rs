@@ -1,9 +1,10 @@
-use dispatchd_agents::Receipt;
+use dispatchd_agents::{Happening, Listeners, Receipt, RunReceipt};
 use dispatchd_domain::{
     Code, EventSource, MAX_NESTING, Page, Paging, Part, Result, Timestamp, abridge, check_label,
     nests_too_deep,
 };
 use dispatchd_store::{EventFilter, EventRecord};
+use serde_json::{Value, json};
 
 use crate::{Session, session::Need};
 
@@ -14,6 +15,13 @@ pub struct Publication<'a> {
     pub text: &'a str,
     pub data_json: &'a str,
     pub context: Option<&'a str>,
+}
+
+pub struct Emission<'a> {
+    pub name: &'a str,
+    pub source: &'a str,
+    pub id: &'a str,
+    pub data_json: &'a str,
 }
 
 pub struct RememberedEvent {
@@ -30,6 +38,28 @@ impl Session {
         let source = EventSource::published(event.source)?;
         let request = self.request(event.app, event.id.parse()?, event.context, parts(&event)?)?;
         self.parts().agents.submit(&self.caller.member, request, source).await
+    }
+
+    /// Gives `None` for a duplicate.
+    pub async fn event_emit(&self, event: Emission<'_>) -> Result<Option<Vec<RunReceipt>>> {
+        let audit = self.permit(Need::Publisher, "event.emit", event.name).await?;
+        self.check_size(event.data_json.len())?;
+        let happening = Happening {
+            org: self.org(),
+            source: EventSource::published(event.source)?,
+            id: event.id,
+            name: event.name,
+            data: &data(event.data_json)?.unwrap_or_else(|| json!({})),
+            listeners: Listeners::Subject(&self.principal().subject),
+        };
+        let runs = self.parts().agents.emit(happening).await?;
+        // The runs are not the caller's, so nothing else says who set them going.
+        if runs.as_ref().is_some_and(|runs| !runs.is_empty()) {
+            self.store()
+                .audit_append(vec![audit.with("source", event.source).with("id", event.id)])
+                .await?;
+        }
+        Ok(runs)
     }
 
     pub async fn event_list(
@@ -69,24 +99,25 @@ impl Session {
 }
 
 fn parts(event: &Publication<'_>) -> Result<Vec<Part>> {
+    let text = (!event.text.trim().is_empty()).then(|| Part::Text(event.text.to_owned()));
+    match Vec::from_iter(text.into_iter().chain(data(event.data_json)?.map(Part::Data))) {
+        none if none.is_empty() => Err(Code::InvalidInput.because("An event needs text or data.")),
+        parts => Ok(parts),
+    }
+}
+
+fn data(json: &str) -> Result<Option<Value>> {
     let invalid = |cause: String| Code::InvalidInput.because(cause);
-    let mut parts = Vec::new();
-    if !event.text.trim().is_empty() {
-        parts.push(Part::Text(event.text.to_owned()));
+    let json = json.trim_start_matches('\u{feff}').trim();
+    if json.is_empty() {
+        return Ok(None);
     }
-    let json = event.data_json.trim_start_matches('\u{feff}').trim();
-    if !json.is_empty() {
-        let data = serde_json::from_str(json)
-            .map_err(|error| invalid(format!("The event's data is not JSON: {error}.")))?;
-        if nests_too_deep(&data) {
-            return Err(invalid(format!(
-                "The event's data is nested more than {MAX_NESTING} levels deep."
-            )));
-        }
-        parts.push(Part::Data(data));
+    let data = serde_json::from_str(json)
+        .map_err(|error| invalid(format!("The event's data is not JSON: {error}.")))?;
+    if nests_too_deep(&data) {
+        return Err(invalid(format!(
+            "The event's data is nested more than {MAX_NESTING} levels deep."
+        )));
     }
-    if parts.is_empty() {
-        return Err(invalid("An event needs text or data.".to_owned()));
-    }
-    Ok(parts)
+    Ok(Some(data))
 }

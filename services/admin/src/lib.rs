@@ -11,14 +11,17 @@ mod channels;
 mod events;
 mod groups;
 mod identities;
+mod jobs;
 mod listing;
 mod members;
 mod metrics;
 mod nodes;
 mod orgs;
 mod outbox;
+mod personal;
 mod reload;
 mod resolve;
+mod resources;
 mod secrets;
 mod session;
 mod tasks;
@@ -40,12 +43,15 @@ pub use crate::{
     apps::{AppView, Invocation},
     cards::Vantage,
     channels::ChannelView,
-    events::{Publication, RememberedEvent},
+    events::{Emission, Publication, RememberedEvent},
     groups::Group,
     identities::IssuedCode,
+    jobs::{JobName, JobView},
     outbox::DestinationOrder,
+    personal::Erasure,
     reload::{Files, WorkspaceStatus, summary},
     resolve::{Asker, SecretUser, Wish},
+    resources::{PromptOf, ResourceView},
     secrets::{SecretRef, SecretView},
     session::Session,
     tokens::{IssuedToken, TokenOrder},

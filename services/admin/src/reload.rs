@@ -1,6 +1,10 @@
 //! Switching to the workspace's files as they are now, when they change or when an admin asks.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use dispatchd_agents::Revision;
 use dispatchd_domain::{Code, Error, Result, counted};
@@ -14,6 +18,10 @@ use crate::{
 
 /// Polling sees what file events miss: swapped links, network disks and mounted ConfigMaps.
 const POLL: Duration = Duration::from_millis(500);
+
+/// Thousands of files are looked at less often, so that an idle server stays idle.
+const REST_PER_LOOK: u32 = 500;
+const SLOWEST_POLL: Duration = Duration::from_secs(15);
 const SETTLE: Duration = Duration::from_millis(200);
 /// How many of a broken workspace's errors its status quotes. The log has them all.
 const QUOTED_ERRORS: usize = 5;
@@ -68,15 +76,21 @@ impl Session {
 
 impl Admin {
     pub async fn reload_on_change(&self) -> Infallible {
+        let mut wait = POLL;
         loop {
-            tokio::time::sleep(POLL).await;
+            tokio::time::sleep(wait).await;
             let retry = self
                 .reloader
                 .error
                 .borrow()
                 .as_ref()
                 .is_some_and(|error| error.code.is_transient());
-            let changed = self.reloader.files.lock().await.stamps.changed();
+            let changed = {
+                let (files, began) = (self.reloader.files.lock().await, Instant::now());
+                let changed = files.stamps.changed();
+                wait = (began.elapsed() * REST_PER_LOOK).clamp(POLL, SLOWEST_POLL);
+                changed
+            };
             if (retry || changed)
                 && let Err(error) = self.reload().await
             {

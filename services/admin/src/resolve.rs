@@ -155,13 +155,10 @@ impl Resolver<'_> {
 
     async fn for_channel(self, name: &str, held: Option<&str>) -> Result<Released> {
         let channel = self.admin.parts.channels.get(name).await?.channel?;
-        let api = Origin::from(&channel.api_url);
-        let used = channel
-            .secrets()
-            .map(|(_, secret)| secret)
-            .find(|secret| self.need.names.iter().eq([*secret]));
         let to = self.need.origin.as_ref();
-        let Some(secret) = used.filter(|_| to.is_none_or(|to| *to == api)) else {
+        let mut used = channel.secrets().filter(|(_, secret)| self.need.names.iter().eq([*secret]));
+        let Some((_, secret)) = used.find(|(key, _)| channel.recipient_of(*key).as_ref() == to)
+        else {
             return Err(self.refuse_as_unused().await);
         };
         let held = held.map(|held| SecretValue::from_bytes(held.as_bytes())).transpose()?;

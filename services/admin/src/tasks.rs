@@ -4,7 +4,7 @@ use dispatchd_agents::{Extension, Interest, Watch};
 use dispatchd_domain::{Code, Page, Paging, Result, Task, TaskId};
 use dispatchd_store::{Found, Grouping, TaskSearch, UsageTotal};
 
-use crate::{Session, Tree, session::Need, tree::TreeReader};
+use crate::{Session, Tree, session::Need};
 
 impl Session {
     pub async fn task_list(&self, search: TaskSearch, paging: &Paging) -> Result<Page<Task>> {
@@ -24,7 +24,7 @@ impl Session {
     pub async fn task_tree(&self, id: &str) -> Result<Tree> {
         let root = self.task(id).await?.task.request.root.clone();
         let root = self.read(root.as_str()).await?;
-        TreeReader::new(self.store(), self.org()).tree(root).await
+        Tree::read(self.store(), self.org(), root).await
     }
 
     pub async fn task_watch(&self, id: &str) -> Result<Watch> {
@@ -57,7 +57,7 @@ impl Session {
     }
 
     /// An admin who opens someone else's task leaves a record.
-    async fn read(&self, id: &str) -> Result<Found> {
+    pub(crate) async fn read(&self, id: &str) -> Result<Found> {
         let found = self.task(id).await?;
         let request = &found.task.request;
         if request.principal.subject != self.principal().subject {

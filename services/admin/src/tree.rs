@@ -20,8 +20,14 @@ pub struct Branch {
     pub child: Option<Tree>,
 }
 
+impl Tree {
+    pub async fn read(store: &Store, org: &str, root: Found) -> Result<Self> {
+        TreeReader { store, org, read: HashSet::new(), timelines: HashMap::new() }.tree(root).await
+    }
+}
+
 /// Reads each conversation's journal once, however many of its tasks are in the tree.
-pub(crate) struct TreeReader<'a> {
+struct TreeReader<'a> {
     store: &'a Store,
     org: &'a str,
     read: HashSet<ConversationId>,
@@ -29,12 +35,8 @@ pub(crate) struct TreeReader<'a> {
 }
 
 impl<'a> TreeReader<'a> {
-    pub(crate) fn new(store: &'a Store, org: &'a str) -> Self {
-        Self { store, org, read: HashSet::new(), timelines: HashMap::new() }
-    }
-
     /// It recurses no deeper than `limits.appHops` and `limits.subagentDepth` together.
-    pub(crate) async fn tree(&mut self, Found { task, conversation }: Found) -> Result<Tree> {
+    async fn tree(&mut self, Found { task, conversation }: Found) -> Result<Tree> {
         if self.read.insert(conversation.clone()) {
             let journal = self.store.journal_read(&conversation).await?;
             self.timelines.extend(timelines(conversation, &journal));

@@ -13,7 +13,7 @@ use dispatchd_workspace::{Action, App};
 use serde_json::Value;
 use tracing::Instrument;
 
-use crate::{Agents, ApprovalView, Interest};
+use crate::{Agents, ApprovalView, Interest, jobs::Completion};
 
 pub enum Called {
     Done(Value),
@@ -34,7 +34,8 @@ impl Agents {
         let (trail, target) =
             (Trail::direct(&member.principal), format!("{}/{}", app.name, action.name));
         let span = genai::execute_tool(&action.name, &id, &input);
-        let traced = span.clone();
+        let (traced, app_name, action_name, given) =
+            (span.clone(), app.name.clone(), action.name.clone(), input.clone());
         let call = match Call::admit(&revision.workspace, app, action, member, input) {
             Ok(Admitted::Locked(locked)) => {
                 return self.await_approval(member, app, locked.approval).await;
@@ -51,7 +52,21 @@ impl Agents {
                 if !call.action().read_only {
                     agents.store.audit_append(vec![record("action.start")]).await?;
                 }
-                call.run(id.as_str(), secrets, &agents.http, &revision.databases).await
+                let result =
+                    call.run(id.as_str(), secrets, &agents.http, &revision.databases).await?;
+                let (id, principal) = (id.as_str(), &trail.principal);
+                agents
+                    .action_ran(Completion {
+                        id,
+                        principal,
+                        app: &app_name,
+                        action: &action_name,
+                        input: &given,
+                        result: &result,
+                        causes: &[],
+                    })
+                    .await;
+                Ok::<_, Error>(result)
             };
             let outcome = outcome.await;
             if let Err(error) = &outcome {

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use dispatchd_domain::Timestamp;
+use dispatchd_domain::{Result, Timestamp};
 
 use crate::Agents;
 
@@ -22,8 +22,26 @@ pub(crate) async fn tidy(agents: Arc<Agents>) {
             if let Err(error) = agents.store.reservations_forget().await {
                 tracing::warn!(%error, "abandoned reservations were not deleted");
             }
+            if let Err(error) = apply_retention(&agents).await {
+                tracing::warn!(%error, "what is past its retention was not deleted");
+            }
             tokio::time::sleep(INTERVAL).await;
         }
     };
     agents.stopping.run_until_cancelled(rounds).await;
+}
+
+async fn apply_retention(agents: &Agents) -> Result<()> {
+    // After a restore, the operator may have come for just what is old.
+    if agents.is_paused() {
+        return Ok(());
+    }
+    let (retention, now) = (agents.revision().workspace.retention, Timestamp::now());
+    if let Some(span) = retention.conversations {
+        agents.store.conversations_forget(now.minus(span)).await?;
+    }
+    if let Some(span) = retention.audit {
+        agents.store.audit_forget(now.minus(span)).await?;
+    }
+    Ok(())
 }

@@ -1,7 +1,8 @@
 //! The operations on tasks, and the actors that carry them out.
 //!
 //! A message comes in by [`Agents::accept`] and an event by [`Agents::submit`]. From there a `Conversation`
-//! actor drives the turn, an `AppAgent` takes each app's envelopes, and the `Sweeper` finds whatever was missed.
+//! actor drives the turn, an `AppAgent` takes each app's envelopes, the `Scheduler` starts
+//! jobs, and the `Sweeper` finds whatever was missed.
 
 mod announce;
 mod app_agent;
@@ -11,12 +12,15 @@ mod conversation;
 mod direct;
 mod envelopes;
 mod janitor;
+mod jobs;
 mod outage;
 mod pauses;
 mod public;
 mod queue;
+mod rank;
 mod registry;
 mod remote;
+mod resources;
 mod serve;
 mod stopping;
 mod sweeper;
@@ -47,7 +51,7 @@ use dispatchd_telemetry::metrics;
 use dispatchd_vault::Vault;
 use dispatchd_workspace::Workspace;
 use futures::StreamExt;
-use tokio::runtime::Handle;
+use tokio::{runtime::Handle, sync::Notify};
 use tokio_util::{
     sync::{CancellationToken, DropGuard},
     task::TaskTracker,
@@ -55,6 +59,7 @@ use tokio_util::{
 
 use crate::{
     app_agent::AppAgent,
+    jobs::{Scheduler, Unheard},
     public::Turnstiles,
     queue::Queue,
     registry::Registry,
@@ -65,11 +70,14 @@ pub use crate::{
     approvals::{ApprovalView, Choice},
     card::card,
     direct::Called,
+    jobs::{Happening, Listeners, RunReceipt, next_times},
     outage::outlasting,
     pauses::Extension,
     remote::retell_remote_step,
+    resources::{Change, Edit, Edition, Outlook, Source, is_within},
     serve::Served,
     tasks::Receipt,
+    think::Section,
     watch::Watch,
 };
 
@@ -87,6 +95,9 @@ pub struct Agents {
     revision: ArcSwap<Revision>,
     registry: Registry,
     queue: Queue,
+    unheard: Unheard,
+    /// Spares a run that this node has stored the wait for the next round.
+    runs_queued: Notify,
     /// Dropping a guard retires that app's actor.
     app_agents: DashMap<AppName, DropGuard>,
     /// Where the app actors run. A reload may come from any thread.
@@ -151,6 +162,8 @@ impl Agents {
             http,
             public_url: public_url.filter(|_| reach != Reach::OwnTrees),
             tokens: Tokens::default(),
+            unheard: Unheard::default(),
+            runs_queued: Notify::new(),
             turnstiles: Turnstiles::default(),
             registry: Registry::new(room),
             revision: ArcSwap::from_pointee(Revision {
@@ -176,6 +189,7 @@ impl Agents {
             Sweeper::new(agents.clone()).start();
         }
         if reach == Reach::Everything {
+            Scheduler::new(agents.clone()).start();
             tokio::spawn(janitor::tidy(agents.clone()));
         }
 
@@ -201,6 +215,7 @@ impl Agents {
             destinations: current.destinations.clone(),
             directory: Arc::default(),
         });
+        self.unheard.forget();
         self.staff_apps();
         Ok(())
     }

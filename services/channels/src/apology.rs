@@ -7,7 +7,6 @@ use crate::{
     courier::Job,
     failure::Result,
     inbound::{Incoming, What},
-    text::escape,
 };
 
 impl Job<'_> {
@@ -18,8 +17,8 @@ impl Job<'_> {
             "I could not {failed}: {}. An admin can see it with dispatchd channels outbox.",
             cause.trim_end_matches('.')
         );
-        let apology = Posting::new(to, Letter::Text(escape(&text)))
-            .once(format!("apology {}", self.parcel.id));
+        let apology =
+            Posting::new(to, Letter::Plain(text)).once(format!("apology {}", self.parcel.id));
         Ok(self.channels.store().parcels_post(vec![apology]).await?)
     }
 
@@ -40,6 +39,10 @@ impl Job<'_> {
         };
         let Some(root) = task else { return Ok(None) };
         let root = self.channels.store().task_get(DEFAULT_ORG, root).await?;
-        Ok(root.and_then(|root| root.task.request.chat.as_deref().cloned()).map(|to| (to, failed)))
+        // A job's chat is the one that has just failed.
+        let chat = root.and_then(|root| {
+            root.task.request.chat.as_deref().filter(|chat| chat.answering.is_some()).cloned()
+        });
+        Ok(chat.map(|to| (to, failed)))
     }
 }

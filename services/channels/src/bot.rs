@@ -1,22 +1,25 @@
 //! A channel with its credentials in hand, and the listening that one node does for it.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use dispatchd_domain::{Origin, Result, SecretValue};
+use dispatchd_domain::{Code, Result, SecretValue};
 use dispatchd_net::Sockets;
 use dispatchd_store::Health;
-use dispatchd_workspace::{Channel, ChannelKind, Credential};
+use dispatchd_workspace::{Channel, Credential, CredentialKey, Limits, Link};
 use tokio::sync::watch;
 
 use crate::{
-    Channels, failure::Kind, inbound::Arrival, pace::Pace, platform::Platform, slack::Slack,
-    telegram::Telegram, webhook_url,
+    Channels, failure::Kind, inbound::Arrival, mail::Mail, pace::Pace, platform::Platform,
+    slack::Slack, telegram::Telegram, webhook::Webhook, webhook_url,
 };
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const SLOWEST_RETRY: Duration = Duration::from_secs(30);
 /// Two bots that answer each other stop after this many rounds, since the last gets no reply.
 const BOT_EXCHANGES: u32 = 10;
+
+/// The same for an autoresponder that does not say what it is.
+pub(crate) const MAILS_AT_ONCE: u32 = 20;
 
 pub(crate) struct Bot {
     pub(crate) makings: Makings,
@@ -25,6 +28,8 @@ pub(crate) struct Bot {
     pub(crate) flood: Pace,
     /// By another bot and its thread.
     pub(crate) exchanges: Pace,
+    /// By sender.
+    pub(crate) mails: Pace,
     /// For logging the webhooks that are refused, which anyone can send.
     pub(crate) refusals: Pace,
 }
@@ -33,11 +38,20 @@ pub(crate) struct Bot {
 #[derive(PartialEq)]
 pub(crate) struct Makings {
     pub(crate) channel: Channel,
-    pub(crate) bot_token: SecretValue,
-    pub(crate) hook_secret: Option<SecretValue>,
-    pub(crate) app_token: Option<SecretValue>,
+    secrets: BTreeMap<CredentialKey, SecretValue>,
     pub(crate) webhook_url: Option<String>,
-    messages_per_minute: u32,
+    pub(crate) limits: Limits,
+}
+
+impl Makings {
+    pub(crate) fn secret(&self, key: CredentialKey) -> Option<&SecretValue> {
+        self.secrets.get(&key)
+    }
+
+    pub(crate) fn required(&self, key: CredentialKey) -> Result<&SecretValue> {
+        self.secret(key)
+            .ok_or_else(|| Code::Misconfigured.because(format!("`{}` is missing.", key.as_str())))
+    }
 }
 
 impl Channels {
@@ -47,70 +61,49 @@ impl Channels {
         channel: Channel,
         current: Option<Arc<Bot>>,
     ) -> Result<Arc<Bot>> {
-        let (held, api) =
-            (current.as_ref().map(|bot| &bot.makings), Origin::from(&channel.api_url));
-        let (name, api) = (channel.name.as_str(), Some(&api));
-        let mut makings = Makings {
-            bot_token: self
-                .credential(name, &channel.bot_token, api, held.map(|held| &held.bot_token))
-                .await?,
-            hook_secret: None,
-            app_token: None,
+        let (name, workspace) = (&channel.name, &self.agents().revision().workspace);
+        let mut secrets = BTreeMap::new();
+        for (key, credential) in &channel.credentials {
+            let value = match credential {
+                Credential::Given(value) => value.clone(),
+                Credential::Vaulted(secret) => {
+                    let (to, held) = (
+                        channel.recipient_of(*key),
+                        current.as_ref().and_then(|bot| bot.makings.secret(*key)),
+                    );
+                    self.parts.vault.renew(workspace, name, (secret, to.as_ref()), held).await?
+                }
+            };
+            secrets.insert(*key, value);
+        }
+        let makings = Makings {
+            secrets,
             webhook_url: self.parts.public_url.as_ref().map(|url| webhook_url(url, name)),
-            messages_per_minute: self.agents().revision().workspace.limits.messages_per_minute,
-            channel: channel.clone(),
+            limits: workspace.limits,
+            channel,
         };
-        if let Some(secret) = &channel.hook_secret {
-            // Telegram is told its webhook's secret. Slack's is only ever checked against.
-            let to = api.filter(|_| channel.kind == ChannelKind::Telegram);
-            makings.hook_secret = Some(
-                self.credential(name, secret, to, held.and_then(|held| held.hook_secret.as_ref()))
-                    .await?,
-            );
-        }
-        if let Some(token) = &channel.app_token {
-            makings.app_token = Some(
-                self.credential(name, token, api, held.and_then(|held| held.app_token.as_ref()))
-                    .await?,
-            );
-        }
         if let Some(same) = current.filter(|bot| bot.makings == makings) {
             return Ok(same);
         }
         let http = self.parts.http.clone();
-        let platform: Arc<dyn Platform> = match channel.kind {
-            ChannelKind::Slack => Arc::new(Slack::new(http, &makings)?),
-            ChannelKind::Telegram => Arc::new(Telegram::new(http, &makings)?),
+        let platform: Arc<dyn Platform> = match &makings.channel.link {
+            Link::Slack(api) => Arc::new(Slack::new(http, api, &makings)?),
+            Link::Telegram(api) => Arc::new(Telegram::new(http, api, &makings)?),
+            Link::Mail(mailbox) => Arc::new(Mail::new(mailbox, &makings)?),
+            Link::Webhook(inlet) => Arc::new(Webhook::new(inlet, &makings)?),
         };
         let flood = Pace::one_in(
-            Duration::from_secs(60) / makings.messages_per_minute.max(1),
-            makings.messages_per_minute,
+            Duration::from_secs(60) / makings.limits.messages_per_minute.max(1),
+            makings.limits.messages_per_minute,
         );
         Ok(Arc::new(Bot {
             makings,
             platform,
             flood,
             exchanges: Pace::one_in(Duration::from_hours(1) / BOT_EXCHANGES, BOT_EXCHANGES),
+            mails: Pace::one_in(Duration::from_mins(15), MAILS_AT_ONCE),
             refusals: Pace::one_in(Duration::from_mins(1), 1),
         }))
-    }
-
-    async fn credential(
-        &self,
-        channel: &str,
-        credential: &Credential,
-        to: Option<&Origin>,
-        held: Option<&SecretValue>,
-    ) -> Result<SecretValue> {
-        match credential {
-            Credential::Given(value) => Ok(value.clone()),
-            Credential::Vaulted(name) => {
-                self.parts
-                    .vault
-                    .renew(&self.agents().revision().workspace, channel, (name, to), held)
-                    .await
-            }
-        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Slack and Telegram, in and out.
+//! Slack, Telegram, mail and webhooks, in and out.
 //!
 //! What a platform sends is verified, stored as a parcel and only then acknowledged. What is owed to a
 //! chat is stored as a parcel by the write that causes it. The courier drains both, and all that a
@@ -11,13 +11,16 @@ mod failure;
 mod inbound;
 mod json;
 mod live;
+mod mail;
 mod outbound;
 mod pace;
 mod platform;
 mod roster;
+mod signature;
 mod slack;
 mod telegram;
 mod text;
+mod webhook;
 
 use std::{sync::Arc, time::Duration};
 
@@ -26,16 +29,17 @@ use dispatchd_domain::{Code, Error, Result, abridge};
 use dispatchd_net::{Http, Sockets};
 use dispatchd_store::Store;
 use dispatchd_vault::Vault;
+use dispatchd_workspace::Link;
 use serde_json::Value;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub use crate::{
     inbound::{LINK_CODE_LIFE, LinkCode},
-    platform::{Finding, Grade, Hook, MAX_EVENT_BYTES},
+    platform::{Finding, Grade, Hook},
     roster::Listed,
     slack::manifest as slack_manifest,
 };
-use crate::{live::Followers, roster::Roster};
+use crate::{live::Followers, platform::MAX_EVENT_BYTES, roster::Roster};
 
 /// One node's bots.
 pub struct Channels {
@@ -91,7 +95,19 @@ impl Channels {
         if let Some(arrival) = hooked.arrival {
             self.receive(name, arrival).await?;
         }
+        if let Some((event, Link::Webhook(inlet))) = hooked.event.zip(Some(&bot.channel().link)) {
+            return self.fire(name, inlet, &event).await.map(Some);
+        }
         Ok(hooked.answer)
+    }
+
+    /// The size that a request to a channel's webhook may have, and that limit's name.
+    pub fn webhook_limit(&self, name: &str) -> (usize, &'static str) {
+        let workspace = &self.agents().revision().workspace;
+        match workspace.channels.get(name).map(|channel| &channel.link) {
+            Some(Link::Mail(_)) => (workspace.limits.request_bytes, "limits.requestBytes"),
+            _ => (MAX_EVENT_BYTES, "the limit for a webhook"),
+        }
     }
 
     /// Takes no more, and gives the parcels in hand `patience` to be settled.

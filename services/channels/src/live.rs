@@ -164,7 +164,8 @@ impl Follower {
         let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + TICK, TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let new_draft = || self.bot.platform.clone().draft(&self.address);
-        let (mut view, mut draft, mut opened) = (View::default(), new_draft(), None::<Instant>);
+        let Some(mut draft) = new_draft() else { return Ok(()) };
+        let (mut view, mut opened) = (View::default(), None::<Instant>);
         loop {
             tokio::select! {
                 biased;
@@ -181,7 +182,7 @@ impl Follower {
                     return Ok(());
                 }
                 self.remove(&*draft).await?;
-                draft = new_draft();
+                draft = new_draft().unwrap_or(draft);
             }
             if opened.is_none() && draft.lasts() && !view.is_empty() {
                 self.open(&mut *draft, &view).await?;

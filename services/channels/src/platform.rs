@@ -10,13 +10,15 @@ use serde_json::Value;
 
 use crate::{
     bot::Ear,
-    failure::{Kind, Result},
+    failure::{Failure, Kind, Result},
     inbound::{Arrival, Attachment, Quote},
     live::View,
+    text::plain,
+    webhook::Event,
 };
 
 /// The size of one event, over any transport. The biggest real ones are under a tenth of it.
-pub const MAX_EVENT_BYTES: usize = 1 << 20;
+pub(crate) const MAX_EVENT_BYTES: usize = 1 << 20;
 /// The size of an API's answer, which may be a page of messages or of updates.
 pub(crate) const MAX_REPLY_BYTES: usize = 32 << 20;
 pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -24,6 +26,7 @@ pub(crate) const FILE_TIMEOUT: Duration = Duration::from_secs(120);
 /// How often a bot that is sent webhooks makes sure that it still would be.
 pub(crate) const RECHECK: Duration = Duration::from_secs(60);
 
+/// Each default is what holds on a platform that has no such thing.
 #[async_trait]
 pub(crate) trait Platform: Send + Sync {
     /// Verifies a webhook, and only then reads it.
@@ -32,55 +35,88 @@ pub(crate) trait Platform: Send + Sync {
     /// Passes on what comes, or for webhooks sees that they would. It is called again when it returns.
     async fn listen(&self, ear: &Ear) -> Result<()>;
 
-    async fn me(&self) -> Result<&Me>;
+    async fn me(&self) -> Result<&Me> {
+        Err(no_chats())
+    }
 
     /// Who a user is, as far as the platform vouches for it.
-    async fn profile(&self, user: &str) -> Result<Profile>;
+    async fn profile(&self, _user: &str) -> Result<Profile> {
+        Ok(Profile::default())
+    }
 
     /// What was posted in a thread before the message that is being answered. If its sender has
     /// `heard` up to some message, only what is after that and is not from them or for them.
-    async fn backlog(&self, thread: &Address, heard: Option<&str>) -> Result<Vec<Quote>>;
+    async fn backlog(&self, _thread: &Address, _heard: Option<&str>) -> Result<Vec<Quote>> {
+        Ok(Vec::new())
+    }
 
     /// The file of which an event gave only the id.
     async fn describe(&self, stub: &Attachment) -> Result<Attachment> {
         Ok(stub.clone())
     }
 
-    async fn download(&self, file: &Attachment, max_bytes: usize) -> Result<Vec<u8>>;
+    async fn download(&self, _file: &Attachment, _max_bytes: usize) -> Result<Vec<u8>> {
+        Err(no_chats())
+    }
 
     /// The bot's chat with one person, if it can have one.
-    async fn direct_chat(&self, user: Option<&str>, email: &str) -> Result<Option<String>>;
+    async fn direct_chat(&self, _user: Option<&str>, _email: &str) -> Result<Option<String>> {
+        Ok(None)
+    }
 
     /// Markdown as messages that each fit, have room for a footer and notify nobody by name.
-    fn render(&self, markdown: &str) -> Vec<Piece>;
+    fn render(&self, markdown: &str) -> Vec<Piece> {
+        let text = plain(markdown);
+        Vec::from_iter((!text.is_empty()).then(|| Piece { text, entities: Vec::new() }))
+    }
 
-    async fn send(&self, to: &Address, message: Message<'_>) -> Result<Posted>;
+    async fn send(&self, _to: &Address, _message: Message<'_>) -> Result<Posted> {
+        Err(no_chats())
+    }
 
-    async fn edit(&self, posted: &Posted, message: Message<'_>) -> Result<()>;
+    async fn edit(&self, _posted: &Posted, _message: Message<'_>) -> Result<()> {
+        Ok(())
+    }
 
-    async fn upload(&self, to: &Address, file: &File) -> Result<Posted>;
+    async fn upload(&self, _to: &Address, _file: &File, _mark: &str) -> Result<Posted> {
+        Err(no_chats())
+    }
 
     /// Looks for a message with this mark, from no earlier than `since`.
-    async fn find(&self, to: &Address, mark: &str, since: Timestamp) -> Result<Lookup>;
+    async fn find(&self, _to: &Address, _mark: &str, _since: Timestamp) -> Result<Lookup> {
+        Ok(Lookup::CannotTell)
+    }
 
     /// Answers a button or a command for its sender alone. No text only acknowledges it.
-    async fn whisper(&self, handle: &str, text: &str) -> Result<()>;
+    async fn whisper(&self, _handle: &str, _text: &str) -> Result<()> {
+        Ok(())
+    }
 
-    async fn status(&self, thread: &Address, status: Status) -> Result<()>;
+    async fn status(&self, _thread: &Address, _status: Status) -> Result<()> {
+        Ok(())
+    }
 
-    fn draft(self: Arc<Self>, to: &Address) -> Box<dyn Draft>;
+    fn draft(self: Arc<Self>, _to: &Address) -> Option<Box<dyn Draft>> {
+        None
+    }
 
     /// Ends a draft. With `keep`, it gives the draft's message if that can be edited into the answer.
     /// Otherwise it leaves nothing.
     async fn close_draft(
         &self,
-        to: &Address,
-        draft: &DraftRecord,
-        keep: bool,
-    ) -> Result<Option<Posted>>;
+        _to: &Address,
+        _draft: &DraftRecord,
+        _keep: bool,
+    ) -> Result<Option<Posted>> {
+        Ok(None)
+    }
 
     /// With `take_over`, it first has the platform send to us what it sends elsewhere.
     async fn diagnose(&self, take_over: bool) -> Vec<Finding>;
+}
+
+fn no_chats() -> Failure {
+    Kind::Permanent.because("the channel only takes events in")
 }
 
 /// A task's work while it goes on.
@@ -97,13 +133,21 @@ pub(crate) trait Draft: Send + Sync {
 
 #[derive(Clone, Copy)]
 pub struct Hook<'a> {
-    pub header: &'a dyn Fn(&str) -> Option<&'a str>,
+    /// With their names in lower case.
+    pub headers: &'a [(&'a str, &'a str)],
     pub body: &'a [u8],
+}
+
+impl<'a> Hook<'a> {
+    pub(crate) fn header(self, name: &str) -> Option<&'a str> {
+        self.headers.iter().find(|(known, _)| *known == name).map(|(_, value)| *value)
+    }
 }
 
 #[derive(Default)]
 pub(crate) struct Hooked {
     pub(crate) arrival: Option<Arrival>,
+    pub(crate) event: Option<Event>,
     pub(crate) answer: Option<Value>,
 }
 

@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use dashmap::DashMap;
 use dispatchd_domain::{Code, Result};
 use dispatchd_store::{ChannelRecord, Health};
-use dispatchd_workspace::{Channel, ChannelSettings};
+use dispatchd_workspace::{Channel, ChannelSettings, CredentialKey};
 use tokio::sync::{Mutex, watch};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -125,9 +125,11 @@ impl Channels {
 
     async fn twin_of(&self, channel: &Channel) -> Result<Option<Finding>> {
         let mut others = self.list().await?.into_iter().filter_map(|listed| listed.channel.ok());
+        let token = |channel: &Channel| channel.credentials.get(&CredentialKey::BotToken).cloned();
         let twin = others.find(|other| {
             other.name != channel.name
-                && (&other.api_url, &other.bot_token) == (&channel.api_url, &channel.bot_token)
+                && other.link == channel.link
+                && token(other).is_some_and(|token_of_other| Some(token_of_other) == token(channel))
         });
         Ok(twin.map(|twin| Finding {
             check: "botToken",

@@ -19,6 +19,7 @@ use crate::{
         agent_service_client::AgentServiceClient, approval_service_client::ApprovalServiceClient,
         audit_service_client::AuditServiceClient, channel_service_client::ChannelServiceClient,
         event_service_client::EventServiceClient, identity_service_client::IdentityServiceClient,
+        job_service_client::JobServiceClient, resource_service_client::ResourceServiceClient,
         task_service_client::TaskServiceClient, vault_service_client::VaultServiceClient,
     },
 };
@@ -128,6 +129,8 @@ impl Connection {
         channels: ChannelServiceClient,
         events: EventServiceClient,
         identity: IdentityServiceClient,
+        jobs: JobServiceClient,
+        resources: ResourceServiceClient,
         tasks: TaskServiceClient,
         vault: VaultServiceClient,
     }

@@ -22,13 +22,15 @@ use crate::{
         channel_service_server::{self as channel, ChannelServiceServer},
         event_service_server::{self as event, EventServiceServer},
         identity_service_server::{self as identity, IdentityServiceServer},
+        job_service_server::{self as job, JobServiceServer},
+        resource_service_server::{self as resource, ResourceServiceServer},
         task_service_server::{self as task, TaskServiceServer},
         vault_service_server::{self as vault, VaultServiceServer},
     },
 };
 
 /// The empty name stands for the whole server.
-const SERVICES: [&str; 9] = [
+const SERVICES: [&str; 11] = [
     "",
     agent::SERVICE_NAME,
     approval::SERVICE_NAME,
@@ -36,6 +38,8 @@ const SERVICES: [&str; 9] = [
     channel::SERVICE_NAME,
     event::SERVICE_NAME,
     identity::SERVICE_NAME,
+    job::SERVICE_NAME,
+    resource::SERVICE_NAME,
     task::SERVICE_NAME,
     vault::SERVICE_NAME,
 ];
@@ -110,10 +114,12 @@ impl Control {
             .clone()
             .add_service(AgentServiceServer::new(api.clone()).max_decoding_message_size(big))
             .add_service(EventServiceServer::new(api.clone()).max_decoding_message_size(big))
+            .add_service(ResourceServiceServer::new(api.clone()).max_decoding_message_size(big))
             .add_service(ApprovalServiceServer::new(api.clone()).max_decoding_message_size(small))
             .add_service(AuditServiceServer::new(api.clone()).max_decoding_message_size(small))
             .add_service(ChannelServiceServer::new(api.clone()).max_decoding_message_size(small))
             .add_service(IdentityServiceServer::new(api.clone()).max_decoding_message_size(small))
+            .add_service(JobServiceServer::new(api.clone()).max_decoding_message_size(small))
             .add_service(TaskServiceServer::new(api.clone()).max_decoding_message_size(small))
             .add_service(VaultServiceServer::new(api).max_decoding_message_size(small))
             .add_service(reflection().build_v1().map_err(|error| broken(&error))?)

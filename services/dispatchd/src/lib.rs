@@ -45,13 +45,18 @@ fn run(settings: Settings, command: Command) -> Result<ExitCode> {
     if rustls::crypto::aws_lc_rs::default_provider().install_default().is_err() {
         tracing::debug!("a TLS provider is installed already");
     }
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build();
-    let runtime = runtime
-        .map_err(|error| Code::Internal.because(format!("Threads cannot be started: {error}")))?;
-    let system = actix::System::with_tokio_rt(|| runtime);
+    let system = system()?;
     let is_server = matches!(command, Command::Serve(_));
     let telemetry = system.block_on(async { telemetry::start(&settings, is_server) })?;
     let outcome = system.block_on(commands::run(&settings, command));
     telemetry.stop();
     outcome
+}
+
+/// Threads for actors and for I/O.
+fn system() -> Result<actix::SystemRunner> {
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build();
+    let runtime = runtime
+        .map_err(|error| Code::Internal.because(format!("Threads cannot be started: {error}")))?;
+    Ok(actix::System::with_tokio_rt(|| runtime))
 }

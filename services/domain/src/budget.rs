@@ -66,7 +66,7 @@ impl Unit {
     pub fn of(self, usage: &Usage) -> f64 {
         match self {
             Self::Usd => usage.usd,
-            Self::Tokens => usage.input.saturating_add(usage.output) as f64,
+            Self::Tokens => usage.tokens() as f64,
         }
     }
 

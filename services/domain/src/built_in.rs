@@ -7,18 +7,22 @@ pub enum BuiltIn {
     AskUser,
     RequestSecret,
     SendPlatformMessage,
+    Resources,
+    ManageJobs,
     ToolSearch,
     CallTool,
     ReadMore,
 }
 
 impl BuiltIn {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 10] = [
         Self::CallAgent,
         Self::AgentTeams,
         Self::AskUser,
         Self::RequestSecret,
         Self::SendPlatformMessage,
+        Self::Resources,
+        Self::ManageJobs,
         Self::ToolSearch,
         Self::CallTool,
         Self::ReadMore,
@@ -31,6 +35,8 @@ impl BuiltIn {
             Self::AskUser => "ask-user",
             Self::RequestSecret => "request-secret",
             Self::SendPlatformMessage => "send-platform-message",
+            Self::Resources => "resources",
+            Self::ManageJobs => "manage-jobs",
             Self::ToolSearch => "tool-search",
             Self::CallTool => "call-tool",
             Self::ReadMore => "read-more",

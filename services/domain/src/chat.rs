@@ -1,4 +1,4 @@
-//! Places in Slack and Telegram, and what waits to go out or has come in.
+//! Places in Slack, Telegram and mail, and what waits to go out or has come in.
 
 use std::{collections::BTreeSet, fmt, str::FromStr};
 
@@ -29,6 +29,16 @@ pub struct Answering {
     /// The sender's own workspace, on a platform that has those.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub team: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mail: Option<Box<MailThread>>,
+}
+
+/// What makes a reply part of a mail's thread.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MailThread {
+    pub subject: String,
+    /// Message ids with no brackets, the thread's first one first and the mail's own last.
+    pub references: Vec<String>,
 }
 
 /// A place that an operator has saved for agents to write to.
@@ -47,8 +57,10 @@ pub struct Destination {
 pub enum Letter {
     /// What a platform has sent, in the channel's own form.
     Incoming(Value),
-    /// Markdown from the bot itself, or from an agent to a destination.
+    /// Markdown, from an agent or a job to a destination.
     Text(String),
+    /// Text that is shown as it is.
+    Plain(String),
     /// What a task has to say before its sub-agents report.
     Interim(String),
     Answer(Outcome),
@@ -73,6 +85,9 @@ pub enum Letter {
 }
 
 impl Address {
+    /// A chat can be an email address, and with its channel and thread it must still make a context's id.
+    pub const MAX_ID_BYTES: usize = 128;
+
     /// The same for each thread of a chat.
     pub fn chat_key(&self) -> String {
         format!("{}:{}", self.channel, self.chat)
@@ -95,8 +110,8 @@ impl FromStr for Address {
 
     fn from_str(text: &str) -> Result<Self> {
         let is_id = |part: &&str| {
-            (1..=64).contains(&part.len())
-                && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.@".contains(c))
+            (1..=Self::MAX_ID_BYTES).contains(&part.len())
+                && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.@+".contains(c))
         };
         let parts = Vec::from_iter(text.split(':').map(str::trim));
         match parts[..] {
@@ -128,7 +143,7 @@ impl Letter {
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Incoming(_) => "incoming",
-            Self::Text(_) => "text",
+            Self::Text(_) | Self::Plain(_) => "text",
             Self::Interim(_) => "interim",
             Self::Answer(_) => "answer",
             Self::File(_) => "file",

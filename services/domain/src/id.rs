@@ -109,6 +109,12 @@ impl ParcelId {
     }
 }
 
+impl TaskId {
+    pub fn generated_at(&self) -> Timestamp {
+        generated_at(&self.0)
+    }
+}
+
 impl PauseId {
     pub fn generated_at(&self) -> Timestamp {
         generated_at(&self.0)
@@ -146,6 +152,16 @@ impl EventSource {
     /// All that a platform sends to one bot.
     pub fn channel(name: &str) -> Self {
         Self(format!("{}channel/{name}", Self::OURS))
+    }
+
+    /// The runs of jobs.
+    pub fn jobs() -> Self {
+        Self(format!("{}jobs", Self::OURS))
+    }
+
+    /// The calls of actions that jobs wait for.
+    pub fn actions() -> Self {
+        Self(format!("{}actions", Self::OURS))
     }
 
     /// The messages to one bot that are given to an agent.

@@ -8,6 +8,7 @@ mod chat;
 mod error;
 mod event;
 mod id;
+mod job;
 mod journal;
 mod message;
 mod nesting;
@@ -17,6 +18,7 @@ mod principal;
 mod redact;
 mod reply;
 mod request;
+mod resource;
 mod rights;
 mod roles;
 mod secret;
@@ -28,22 +30,28 @@ pub use agenda::{Agenda, Arrival, Assignment, Exchange, Job, SubAgent};
 pub use audit::{Audit, Trail};
 pub use budget::{Budget, Shortfall, Span, Unit};
 pub use built_in::BuiltIn;
-pub use chat::{Address, Answering, Destination, Letter};
+pub use chat::{Address, Answering, Destination, Letter, MailThread};
 pub use error::{Code, Error, Result};
 pub use event::{Activity, Event};
 pub use id::{
     AppName, AuditId, CallId, ContextId, ConversationId, EventSource, MessageId, NodeId, ParcelId,
     PauseId, TaskId, TokenId, check_label,
 };
+pub use job::{
+    ACTION_EVENTS, JOB_PREFIX, JobHome, JobSpec, Recipient, RunOrder, RunState, Trigger, event_name,
+};
 pub use journal::{CallResult, Entry, JOURNAL_FORMAT, Notice};
 pub use message::{File, IMAGE_TYPES, Part, Source, plain_media_type, text_of};
 pub use nesting::{MAX_NESTING, nests_too_deep};
 pub use page::{Page, Paging, Period};
 pub use pause::{Approval, Need, Pause, Question, Resolution, Verdict};
-pub use principal::{DEFAULT_ORG, GROUP_PREFIX, GUEST_PREFIX, Principal, Proof, SERVICE_PREFIX};
+pub use principal::{
+    ADMINS, DEFAULT_ORG, GROUP_PREFIX, GUEST_PREFIX, Principal, Proof, SERVICE_PREFIX,
+};
 pub use redact::{Redactor, percent_encoded};
 pub use reply::{Native, Reply, ToolCall, Usage};
 pub use request::{Parent, Performer, Request, Trace};
+pub use resource::{Brief, Layer, ResourceKind, ResourcePath};
 pub use rights::{Role, Scope};
 pub use roles::Roles;
 pub use secret::{Origin, SecretName, SecretNeed, SecretValue};

@@ -14,6 +14,9 @@ pub const GUEST_PREFIX: &str = "guest:";
 /// What a group's name starts with, in a list of people.
 pub const GROUP_PREFIX: &str = "group:";
 
+/// Stands for every admin of the organization, in a list of approvers.
+pub const ADMINS: &str = "role:admin";
+
 /// Who is asking. Rights are not kept here: they are looked up at each use.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Principal {
@@ -43,6 +46,8 @@ pub enum Proof {
     NodeToken,
     /// A chat platform says so, in a request or on a connection that has been verified.
     Channel,
+    /// A job runs as them.
+    Job,
 }
 
 impl Proof {
@@ -57,6 +62,7 @@ impl Proof {
             Self::Anonymous => "anonymous",
             Self::NodeToken => "node_token",
             Self::Channel => "channel",
+            Self::Job => "job",
         }
     }
 }

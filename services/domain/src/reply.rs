@@ -65,6 +65,13 @@ pub struct Usage {
     pub usd: f64,
 }
 
+impl Usage {
+    /// Cached tokens are part of the input.
+    pub fn tokens(&self) -> u64 {
+        self.input.saturating_add(self.output)
+    }
+}
+
 impl AddAssign for Usage {
     fn add_assign(&mut self, other: Self) {
         self.input = self.input.saturating_add(other.input);

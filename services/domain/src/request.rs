@@ -31,7 +31,10 @@ pub struct Request {
     /// The task that its sender addressed it to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub continues: Option<TaskId>,
-    /// The chat in which its root was asked for.
+    /// If a job has made its root: the ids of the jobs that led to it, its own last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub jobs: Vec<String>,
+    /// The chat in which its root was asked for, or to which its job delivers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chat: Option<Arc<Address>>,
     /// The span that made it. It is stored, so that a trace outlasts a pause and a crash.
@@ -93,6 +96,7 @@ impl Request {
             spawns: 0,
             earlier_hops: 0,
             continues: None,
+            jobs: Vec::new(),
             chat: None,
             trace: None,
         }
@@ -126,6 +130,7 @@ impl Request {
             spawns: self.spawns,
             earlier_hops: self.earlier_hops,
             continues: None,
+            jobs: self.jobs.clone(),
             chat: self.chat.clone(),
             trace: None,
         }
@@ -150,6 +155,16 @@ impl Request {
     /// How often it has been passed from one agent to another, here and elsewhere.
     pub fn hops(&self) -> u32 {
         self.earlier_hops.saturating_add(self.callers.len().try_into().unwrap_or(u32::MAX))
+    }
+
+    /// Whether others can read its answer.
+    pub fn is_public(&self) -> bool {
+        self.chat.as_ref().is_some_and(|chat| chat.shared)
+    }
+
+    /// Whether nobody is there to answer a question.
+    pub fn is_unattended(&self) -> bool {
+        !self.jobs.is_empty()
     }
 
     pub fn trail(&self) -> Trail {

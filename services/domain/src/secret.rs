@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fmt, str::FromStr};
 
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
-use url::Url;
+use url::{Position, Url};
 
 use crate::{Code, Error, Result, abridge};
 
@@ -81,9 +81,18 @@ impl PartialEq for SecretValue {
 #[serde(transparent)]
 pub struct Origin(String);
 
+/// The URL standard gives these no origin.
+const MAIL_SCHEMES: [&str; 4] = ["smtp", "smtps", "imap", "imaps"];
+
 impl From<&Url> for Origin {
     fn from(url: &Url) -> Self {
-        Self(url.origin().ascii_serialization())
+        match MAIL_SCHEMES.contains(&url.scheme()) {
+            true => Self(
+                format!("{}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterPort])
+                    .to_lowercase(),
+            ),
+            false => Self(url.origin().ascii_serialization()),
+        }
     }
 }
 
@@ -92,7 +101,12 @@ impl FromStr for Origin {
 
     fn from_str(text: &str) -> Result<Self> {
         match Url::parse(text.trim()) {
-            Ok(url) if matches!(url.scheme(), "http" | "https") && !text.contains(['*', ',']) => {
+            Ok(url)
+                if (matches!(url.scheme(), "http" | "https")
+                    || MAIL_SCHEMES.contains(&url.scheme()))
+                    && url.has_host()
+                    && !text.contains(['*', ',']) =>
+            {
                 Ok(Self::from(&url))
             }
             _ => Err(Code::InvalidInput.because(format!(

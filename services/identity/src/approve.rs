@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use dispatchd_domain::{Approval, Code, DEFAULT_ORG, GROUP_PREFIX, Principal, Result, Role, Scope};
+use dispatchd_domain::{
+    ADMINS, Approval, Code, DEFAULT_ORG, GROUP_PREFIX, Principal, Result, Role, Scope,
+};
 
 use crate::Caller;
 
@@ -15,7 +17,8 @@ impl Caller {
     pub fn parties(&self) -> BTreeSet<String> {
         let groups = self.member.groups.iter().map(|group| format!("{GROUP_PREFIX}{group}"));
         let groups = groups.filter(|_| self.member.principal.org == DEFAULT_ORG);
-        groups.chain([self.member.principal.subject.clone()]).collect()
+        let admins = (self.member.role >= Role::Admin).then(|| ADMINS.to_owned());
+        groups.chain(admins).chain([self.member.principal.subject.clone()]).collect()
     }
 
     pub fn may_see(&self, approval: &Approval, requester: &str) -> bool {
@@ -53,7 +56,12 @@ impl Caller {
 
     /// The files name people of `default`. Another organization's groups are its own.
     fn is_approver(&self, approval: &Approval) -> bool {
-        self.member.principal.org == DEFAULT_ORG
-            && approval.by.as_ref().is_some_and(|by| !by.is_disjoint(&self.parties()))
+        let is_at_home = self.member.principal.org == DEFAULT_ORG;
+        let parties = self.parties();
+        approval
+            .by
+            .iter()
+            .flatten()
+            .any(|party| parties.contains(party) && (is_at_home || party == ADMINS))
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use dispatchd_domain::{
-    Audit, Code, DEFAULT_ORG, GUEST_PREFIX, Principal, Result, Role, SERVICE_PREFIX, Timestamp,
-    Trail, check_label,
+    Audit, Code, DEFAULT_ORG, GUEST_PREFIX, JOB_PREFIX, Principal, Result, Role, SERVICE_PREFIX,
+    Timestamp, Trail, check_label,
 };
 use dispatchd_store::{MemberRecord, NewMember, Store};
 use dispatchd_workspace::People;
@@ -24,9 +24,10 @@ pub struct Member {
 pub fn subject(text: &str) -> Result<String> {
     let subject = text.trim().to_lowercase();
     check_label("an email", &subject)?;
-    let is_program =
-        [SERVICE_PREFIX, GUEST_PREFIX, "token:"].iter().any(|kind| subject.starts_with(kind))
-            || matches!(subject.as_str(), "owner" | "anonymous" | "public");
+    let is_program = [SERVICE_PREFIX, GUEST_PREFIX, JOB_PREFIX, "token:"]
+        .iter()
+        .any(|kind| subject.starts_with(kind))
+        || matches!(subject.as_str(), "owner" | "anonymous" | "public");
     if !is_program && !Principal::is_email(&subject) {
         let cause = format!("{text:?} is not an email address or {SERVICE_PREFIX}NAME.");
         return Err(Code::InvalidInput.because(cause));
@@ -110,7 +111,9 @@ fn check_welcome(people: &People, Principal { org, subject, .. }: &Principal) ->
              or run `dispatchd users add {subject}`."
         )));
     }
-    match (subject.rsplit_once('@'), &people.domains) {
+    // A guest's name can hold an address, and their channel has let them in.
+    match (subject.rsplit_once('@').filter(|_| !subject.starts_with(GUEST_PREFIX)), &people.domains)
+    {
         (Some((_, domain)), Some(domains)) if !domains.contains(domain) => Err(Code::Forbidden
             .because(format!(
                 "{subject} may not join, since {domain} is not in auth.domains. An admin can run \

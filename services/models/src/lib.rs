@@ -17,6 +17,7 @@ use dispatchd_net::Http;
 use dispatchd_telemetry::{genai, metrics, spans};
 use dispatchd_workspace::{Model, Remote};
 pub use gauge::{BYTES_PER_TOKEN, Gauge, tokens_of};
+pub use scripted::NOTE as SCRIPTED_NOTE;
 use serde_json::Value;
 use tracing::Instrument;
 

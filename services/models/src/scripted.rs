@@ -8,7 +8,8 @@ use serde_json::{Map, Value, json};
 
 use crate::{Prompt, TextSink};
 
-const NOTE: &str = "\n\n(No model was called: this answer is scripted.)";
+/// It ends each scripted answer.
+pub const NOTE: &str = "\n\n(No model was called: this answer is scripted.)";
 
 const NO_RULE: &str = "No scripted rule matches that message. For real answers, set `models.default` in \
                        dispatchd.yaml, or pass --model PROVIDER:MODEL.";
@@ -33,7 +34,7 @@ pub(crate) fn reply(script: &Script, prompt: &Prompt, sink: &mut dyn TextSink) -
 fn follow<'a>(
     script: &Script,
     prompt: &Prompt,
-    message: &str,
+    Message { text: message, event }: &Message<'_>,
     results: &mut impl Iterator<Item = &'a CallResult>,
 ) -> ControlFlow<ToolCall, String> {
     let applies = |rule: &&Rule| {
@@ -45,7 +46,7 @@ fn follow<'a>(
         return ControlFlow::Continue(NO_RULE.to_owned());
     };
 
-    let mut scope = json!({ "message": message, "match": groups(rule, message), "results": [] });
+    let mut scope = json!({ "message": message, "event": event, "match": groups(rule, message), "results": [] });
     let mut values = Vec::new();
     for (tool, input) in &rule.calls {
         match results.next().map(value_of) {
@@ -71,25 +72,39 @@ fn follow<'a>(
 }
 
 /// The text of each message since the last answer, and the results since then.
-fn current_turn(history: &[Exchange]) -> (Vec<String>, Vec<&CallResult>) {
+fn current_turn(history: &[Exchange]) -> (Vec<Message<'_>>, Vec<&CallResult>) {
     let is_answer = |exchange: &Exchange| matches!(exchange, Exchange::Round { reply, .. } if reply.calls.is_empty());
     let (mut messages, mut results) = (Vec::new(), Vec::new());
     for exchange in history.rsplit(is_answer).next().unwrap_or_default() {
         match exchange {
             Exchange::Round { results: round, .. } => results.extend(round.iter()),
-            Exchange::Asked(request) => messages.push(texts(&request.parts)),
-            Exchange::Noted(parts) => messages.push(texts(parts).trim_end_matches(NOTE).to_owned()),
+            Exchange::Asked(request) => messages.push(Message::of(&request.parts)),
+            Exchange::Noted(parts) => messages.push(Message::of(parts)),
             Exchange::Summary { .. } => {}
         }
     }
     (messages, results)
 }
 
-fn texts(parts: &[Part]) -> String {
-    let texts = parts
-        .iter()
-        .filter_map(|part| if let Part::Text(text) = part { Some(text.as_str()) } else { None });
-    Vec::from_iter(texts).join("\n")
+struct Message<'a> {
+    text: String,
+    /// The data of the event that has fired a job.
+    event: Option<&'a Value>,
+}
+
+impl<'a> Message<'a> {
+    /// A mail's words come as data.
+    fn of(parts: &'a [Part]) -> Self {
+        let texts = parts.iter().filter_map(|part| match part {
+            Part::Text(text) => Some(text.as_str()),
+            Part::Data(data) => data.get("subject").and(data["text"].as_str()),
+            Part::Image { .. } => None,
+        });
+        let event = parts
+            .iter()
+            .find_map(|part| if let Part::Data(data) = part { data.get("event") } else { None });
+        Self { text: Vec::from_iter(texts).join("\n").trim_end_matches(NOTE).to_owned(), event }
+    }
 }
 
 /// Another scripted agent's note is dropped, so that an answer carries it once.

@@ -79,11 +79,7 @@ impl Tx<'_> {
             aftermaths.push(aftermath);
             owed.extend(answers);
         }
-        // So that two batches lock their lanes in one order.
-        owed.sort_by_cached_key(Posting::lane);
-        for answer in &owed {
-            self.post(answer).await?;
-        }
+        self.post_all(owed.iter().collect()).await?;
         Ok(aftermaths)
     }
 

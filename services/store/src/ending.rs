@@ -28,7 +28,7 @@ macro_rules! spent {
 static END: Bulk = spent!(
     ", last_state, result, at BIGINT",
     ", state = last_state, outcome = result, updated_at = at FROM given WHERE id = task_id AND state = 'working'
-     RETURNING id, address, app, created_at, file_bytes, has_webhooks, recall,
+     RETURNING id, CASE WHEN chat IS NOT NULL THEN address END AS address, app, created_at, file_bytes, has_webhooks, recall,
                CASE WHEN parent_id IS NOT NULL THEN request END AS delegated"
 );
 static BILL: Bulk = spent!("", " FROM given WHERE id = task_id");

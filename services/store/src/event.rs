@@ -3,7 +3,7 @@
 use std::{collections::HashSet, sync::Arc};
 
 use dispatchd_domain::{
-    AppName, DEFAULT_ORG, EventSource, Page, Paging, Part, Request, Result, TaskId, Timestamp,
+    AppName, EventSource, Page, Paging, Part, Request, Result, TaskId, Timestamp,
 };
 use sha2::{Digest, Sha256};
 use sqlx::{
@@ -16,7 +16,7 @@ use crate::{
     Store,
     bulk::{Bulk, Rows},
     json::{Columns, encode},
-    sql::{FORGET_AT_ONCE, Order, Sql},
+    sql::{Order, Sql},
     tx::Tx,
 };
 
@@ -119,21 +119,6 @@ impl Store {
             .and("source =", filter.source.as_deref());
         self.page(sql, Order::Falling(&["task_id"]), paging, event).await
     }
-
-    /// Deletes the events from before `since`.
-    pub async fn events_forget(&self, since: Timestamp) -> Result<()> {
-        let expired = "SELECT event.org, source, id FROM org CROSS JOIN event
-                       WHERE event.org = name AND task_id < $1 AND event.created_at > 0";
-        let bound = |text: String| Sql::new(text).bind(since.first_id().as_str());
-        while self.row(bound(format!("{expired} LIMIT 1")), |_| Ok(())).await?.is_some() {
-            // The outer condition spares a row that a new first copy has taken over meanwhile.
-            let delete = format!(
-                "DELETE FROM event WHERE task_id < $1 AND (org, source, id) IN ({expired} LIMIT {FORGET_AT_ONCE})"
-            );
-            self.change_each(vec![bound(delete)]).await?;
-        }
-        Ok(())
-    }
 }
 
 impl Tx<'_> {
@@ -189,6 +174,7 @@ impl Tx<'_> {
     /// Records or counts an event that has no task. Gives whether this is its first copy.
     pub(crate) async fn event_note(
         &mut self,
+        org: &str,
         source: &EventSource,
         id: &str,
         since: Timestamp,
@@ -205,7 +191,7 @@ impl Tx<'_> {
                  task_id = CASE WHEN {is_forgotten} THEN $4 ELSE event.task_id END
              RETURNING duplicates"
         )))
-        .bind(DEFAULT_ORG)
+        .bind(org)
         .bind(source.as_str())
         .bind(id)
         .bind(TaskId::generate().as_str())

@@ -25,6 +25,7 @@ mod folder;
 mod grant_request;
 mod history;
 mod inbox;
+mod job;
 mod journal;
 mod json;
 mod lane;
@@ -40,9 +41,13 @@ mod outage;
 mod outbox;
 mod parcel;
 mod pause;
+mod personal;
 pub mod private_file;
 mod queue;
 mod remote;
+mod resource;
+mod retention;
+mod run;
 mod secret;
 mod sql;
 mod step;
@@ -72,6 +77,7 @@ pub use folder::FolderLock;
 pub use grant_request::GrantRequest;
 pub use history::{Grouping, TaskSearch, UsageTotal};
 pub use inbox::{Aftermath, Cause, Ending, Numbered, Wake};
+pub use job::{DueJob, Planned};
 pub use journal::Loaded;
 pub use lane::{Fate, LaneClaim, Parcel, Posted, Progress, Settled, Way};
 pub use long_result::Excerpt;
@@ -81,7 +87,10 @@ pub use node::NodeReport;
 pub use outbox::{Backlog, ParcelRecord, ParcelState, Parked};
 pub use parcel::{Posting, Received};
 pub use pause::PauseRecord;
+pub use personal::ExportMark;
 pub use queue::QueueState;
+pub use resource::{Allowance, ResourceId, ResourceRecord, Revise, StoredBrief, Version, Viewer};
+pub use run::{Advance, Closing, NewRun, OpenRun, Outset, Pulse, RunRecord};
 pub use secret::{Ciphertext, SecretId, SecretRecord, VaultKey};
 pub use step::{Ownership, Step, Stepped};
 pub use task::{Cursor, Found, TaskFilter, TaskPage};
@@ -101,7 +110,7 @@ pub struct Store {
     node: NodeId,
     database: Database,
     readers: AnyPool,
-    members: Lookups,
+    lookups: Lookups,
     journals: Journals,
     writer: Writer,
     lease: Lease,
@@ -119,7 +128,7 @@ impl Store {
         let readers = database.readers();
         Ok(Self {
             node,
-            members: Lookups::start(database.clone()),
+            lookups: Lookups::start(database.clone()),
             journals: Journals::default(),
             readers,
             writer: Writer::start(&database),

@@ -9,6 +9,7 @@ use crate::{
     Store,
     bulk::Bulk,
     json::Columns,
+    lookup::Keyed,
     sql::{Order, Sql, check_text},
 };
 
@@ -22,9 +23,6 @@ macro_rules! select {
         )
     };
 }
-
-pub(crate) static EACH: Bulk =
-    Bulk::new("org, subject", select!("FROM given JOIN member USING (org, subject)"));
 
 #[derive(Debug)]
 pub struct Org {
@@ -42,6 +40,21 @@ pub struct MemberRecord {
     pub declared: bool,
     pub groups: BTreeSet<String>,
     pub joined_at: Timestamp,
+}
+
+impl Keyed for MemberRecord {
+    /// An organization and a subject.
+    type Key = (String, String);
+
+    fn query() -> &'static Bulk {
+        static EACH: Bulk =
+            Bulk::new("org, subject", select!("FROM given JOIN member USING (org, subject)"));
+        &EACH
+    }
+
+    fn read(row: AnyRow) -> sqlx::Result<(Self::Key, Self)> {
+        Ok(((row.try_get("org")?, row.try_get("subject")?), member(row)?))
+    }
 }
 
 pub struct NewMember<'a> {
@@ -68,7 +81,7 @@ impl Store {
 
     pub async fn member_get(&self, org: &str, subject: &str) -> Result<Option<MemberRecord>> {
         check_text(org).and(check_text(subject))?;
-        self.members.get((org.to_owned(), subject.to_owned())).await
+        Ok(self.lookups.members.get(vec![(org.to_owned(), subject.to_owned())]).await?.pop())
     }
 
     pub async fn member_list(&self, org: &str, paging: &Paging) -> Result<Page<MemberRecord>> {
@@ -137,6 +150,12 @@ impl Store {
         self.page(names, Order::Rising(&["name"]), paging, |row| row.try_get("name")).await
     }
 
+    /// Those whose row makes them admins or owners.
+    pub async fn member_admins(&self, org: &str) -> Result<Vec<String>> {
+        let sql = Sql::new("SELECT subject FROM member WHERE org = $1 AND role <> 'member'");
+        self.rows(sql.bind(org), |row| row.try_get("subject")).await
+    }
+
     pub async fn group_members(&self, org: &str, group: &str) -> Result<Vec<String>> {
         let sql = Sql::new("SELECT subject FROM group_member WHERE org = $1 AND name = $2");
         self.rows(sql.bind(org).bind(group), |row| row.try_get("subject")).await
@@ -153,7 +172,7 @@ fn org(row: AnyRow) -> sqlx::Result<Org> {
     Ok(Org { name: row.try_get("name")?, created_at: row.time("created_at")? })
 }
 
-pub(crate) fn member(row: AnyRow) -> sqlx::Result<MemberRecord> {
+fn member(row: AnyRow) -> sqlx::Result<MemberRecord> {
     Ok(MemberRecord {
         subject: row.try_get("subject")?,
         role: row.id("role")?,

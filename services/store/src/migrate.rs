@@ -41,6 +41,12 @@ pub(crate) async fn ours(database: &Database) -> Result<i64> {
         ours!(4, "0004_channels.sql"),
         ours!(5, "0005_hold.sql"),
         ours!(6, "0006_peers.sql"),
+        ours!(7, "0007_unattended.sql"),
+        if database.is_postgres() {
+            ours!(8, "0008_audit_retention.postgres.sql")
+        } else {
+            ours!(8, "0008_audit_retention.sqlite.sql")
+        },
     ];
     let [.., Migration { version, .. }] = migrations;
     apply(database, &migrations).await.map(|()| version)

@@ -142,8 +142,9 @@ impl Tx<'_> {
         let (now, [org, subject, app, _]) = (Timestamp::now(), context_of(request));
         let parent = request.parent.as_ref().map(|parent| &parent.task);
         let chat = request.chat.as_deref().filter(|_| parent.is_none());
+        let asked_in = chat.filter(|_| !request.is_unattended());
         let (chat, thread, address) =
-            (chat.map(Address::chat_key), chat.map(Address::thread_key), chat.map(Json));
+            (asked_in.map(Address::chat_key), asked_in.map(Address::thread_key), chat.map(Json));
         let (id, root) = (&request.task, &request.root);
         let row = (
             id,

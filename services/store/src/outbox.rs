@@ -8,7 +8,7 @@ use sqlx::{Row, any::AnyRow};
 use crate::{
     Progress, Store,
     json::Columns,
-    sql::{FORGET_AT_ONCE, Order, Sql},
+    sql::{Order, Sql},
     tx::Tx,
     writer::Write,
 };
@@ -110,18 +110,6 @@ impl Store {
             None => which.among("DELETE FROM parcel"),
         };
         self.change(delete, [], audit).await
-    }
-
-    /// Deletes what was sent before `since`, but for the cards of pauses that have not been over for that long.
-    pub async fn parcels_forget(&self, since: Timestamp) -> Result<()> {
-        let old = "SELECT id FROM parcel WHERE id < $1 AND state = 'sent' AND NOT EXISTS
-                   (SELECT 1 FROM pause WHERE pause.id = pause_id AND COALESCE(resolved_at >= $2, TRUE))";
-        let bound = |text: String| Sql::new(text).bind(since.first_id().as_str()).bind(since.0);
-        while self.row(bound(format!("{old} LIMIT 1")), |_| Ok(())).await?.is_some() {
-            let delete = format!("DELETE FROM parcel WHERE id IN ({old} LIMIT {FORGET_AT_ONCE})");
-            self.change_each(vec![bound(delete)]).await?;
-        }
-        Ok(())
     }
 }
 

@@ -120,7 +120,7 @@ impl Write for Receive {
             return Ok(Err(full));
         }
         for key in keys {
-            if !tx.event_note(&self.source, key, self.since).await? {
+            if !tx.event_note(DEFAULT_ORG, &self.source, key, self.since).await? {
                 return Ok(Ok(Sighting::Duplicate));
             }
         }
@@ -131,6 +131,15 @@ impl Write for Receive {
 impl Tx<'_> {
     pub(crate) async fn post(&mut self, posting: &Posting) -> sqlx::Result<()> {
         self.post_as(&ParcelId::generate(), &posting.lane(), posting).await
+    }
+
+    /// In the order of their lanes, so that two writes lock those in one order.
+    pub(crate) async fn post_all(&mut self, mut postings: Vec<&Posting>) -> sqlx::Result<()> {
+        postings.sort_by_cached_key(|posting| posting.lane());
+        for posting in postings {
+            self.post(posting).await?;
+        }
+        Ok(())
     }
 
     async fn post_as(&mut self, id: &ParcelId, lane: &str, posting: &Posting) -> sqlx::Result<()> {
@@ -187,8 +196,10 @@ impl Tx<'_> {
 
     /// Posts to the chat in which a root was asked for, if it was in one and is still working.
     pub(crate) async fn post_for(&mut self, root: &TaskId, letter: Letter) -> sqlx::Result<()> {
-        let address = sqlx::query("SELECT address FROM task WHERE id = $1 AND state = 'working'")
+        // A job's chat gets its cards and files, and of its words only what the scheduler passes on.
+        let address = sqlx::query("SELECT address FROM task WHERE id = $1 AND state = 'working' AND (chat IS NOT NULL OR $2 = 1)")
             .bind(root.as_str())
+            .bind(i64::from(!matches!(letter, Letter::Interim(_))))
             .try_map(|row: AnyRow| row.json::<Option<Address>>("address"));
         match address.fetch_optional(self.sql().await?).await?.flatten() {
             Some(to) => self.post(&Posting::new(to, letter).about(root)).await,

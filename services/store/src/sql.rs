@@ -146,6 +146,14 @@ impl Store {
         Ok(self.rows(sql, read).await?.pop())
     }
 
+    /// A query for each text in the JSON array that is bound at `place`.
+    pub(crate) fn texts_in(&self, place: &str) -> String {
+        match self.database.is_postgres() {
+            true => format!("SELECT json_array_elements_text(CAST({place} AS JSON))"),
+            false => format!("SELECT value FROM json_each({place})"),
+        }
+    }
+
     /// `sql` ends in its `WHERE` clause, and selects the columns of `order`.
     pub(crate) async fn page<T: Send + Unpin>(
         &self,
@@ -231,6 +239,14 @@ impl Write for Each {
 }
 
 impl Tx<'_> {
+    pub(crate) async fn row<T: Send + Unpin>(
+        &mut self,
+        sql: &Sql,
+        read: impl FnMut(AnyRow) -> sqlx::Result<T> + Send,
+    ) -> sqlx::Result<Option<T>> {
+        sql.query().try_map(read).fetch_optional(self.sql().await?).await
+    }
+
     pub(crate) async fn run_each(&mut self, statements: &[Sql]) -> sqlx::Result<u64> {
         let mut rows = 0;
         for statement in statements {

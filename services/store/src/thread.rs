@@ -88,6 +88,17 @@ impl Store {
             .map(drop)
     }
 
+    /// The chat as it was when this person last wrote to the bot there, if they have.
+    pub async fn chat_known_to(&self, chat: &Address, subject: &str) -> Result<Option<Address>> {
+        let sql = Sql::new(
+            "SELECT address FROM task WHERE org = $1 AND subject = $2 AND chat = $3 ORDER BY id DESC LIMIT 1",
+        );
+        self.row(sql.bind(DEFAULT_ORG).bind(subject).bind(chat.chat_key().as_str()), |row| {
+            row.json("address")
+        })
+        .await
+    }
+
     /// The oldest first.
     pub async fn tasks_open_in(&self, extent: Extent<'_>) -> Result<Vec<OpenTask>> {
         let sql = Sql::new(format!(

@@ -114,6 +114,15 @@ impl<'a> Tx<'a> {
         query.execute(&mut *self.connection).await.map(drop)
     }
 
+    /// Keeps out every other write that gives the same name, until this one ends.
+    pub(crate) async fn lock_name(&mut self, name: &str) -> sqlx::Result<()> {
+        if self.postgres {
+            let lock = sqlx::query("SELECT 1 FROM pg_advisory_xact_lock(hashtextextended($1, 0))");
+            lock.bind(name).execute(self.sql().await?).await?;
+        }
+        Ok(())
+    }
+
     /// Locks conversations' rows. Every write locks a parent before its child, which as a rule is the
     /// older id, and conversations form trees. SQLite has one writer and needs no lock.
     pub(crate) async fn lock(

@@ -10,7 +10,7 @@ use url::{Host, Url};
 use crate::{
     app::check_name,
     document::{Document, pointer},
-    problem::{flaw, unknown},
+    problem::{Flaw, flaw, unknown},
 };
 
 /// Each is named by their subject: an email in lower case, or `service:NAME`.
@@ -169,6 +169,18 @@ impl AuthFile {
 /// `*@example.com` is a valid address, but whoever writes it means a pattern, and there are none.
 fn is_person(text: &str) -> bool {
     Principal::is_email(text) && !text.contains('*')
+}
+
+pub(crate) fn subject(text: &str) -> Result<String, Flaw> {
+    let subject = text.trim().to_lowercase();
+    match subject.strip_prefix(SERVICE_PREFIX) {
+        Some(name) => check_name("service account", name).map(|()| subject.clone()),
+        None if is_person(&subject) => Ok(subject),
+        None => Err(flaw(
+            format!("`{text}` is not an email address"),
+            "Give an email, or service:NAME.",
+        )),
+    }
 }
 
 pub(crate) fn emails(

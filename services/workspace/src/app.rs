@@ -6,12 +6,12 @@ use std::{
     sync::Arc,
 };
 
-use dispatchd_domain::{AppName, BuiltIn, Performer, SecretName};
+use dispatchd_domain::{AppName, BuiltIn, JobSpec, Performer, SecretName};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
-    Action, Allow, FileKind, Loader, Profile, Runner,
+    Action, Allow, FileKind, Loader, Profile, Resources, Runner,
     config::Config,
     document::Document,
     files::{Entry, Listing, YAML},
@@ -34,6 +34,8 @@ pub struct App {
     pub actions: BTreeMap<String, Arc<Action>>,
     /// By slug.
     pub profiles: BTreeMap<String, Profile>,
+    pub resources: Resources,
+    pub jobs: BTreeMap<String, JobSpec>,
     pub tools_off: BTreeSet<BuiltIn>,
     /// The names of the remote agents that it may call.
     pub connections: BTreeSet<String>,
@@ -81,16 +83,21 @@ impl App {
             allow: Allow::Everyone,
             actions: BTreeMap::new(),
             profiles: BTreeMap::new(),
+            resources: Resources::new(),
+            jobs: BTreeMap::new(),
             tools_off: BTreeSet::new(),
             migrations: Vec::new(),
         }
     }
 
-    /// A sub-agent's model is its own profile's, or else the nearest above it.
+    /// By its own files, which a stored profile can overrule.
     pub fn model_for(&self, performer: &Performer) -> &str {
-        let chosen =
-            performer.profiles().filter_map(|slug| self.profiles.get(slug)?.model.as_deref());
-        chosen.last().unwrap_or(&self.model)
+        self.model_under(performer.profiles().filter_map(|slug| self.profiles.get(slug)))
+    }
+
+    /// A sub-agent's model is its own profile's, or else the nearest above it.
+    pub fn model_under<'a>(&'a self, profiles: impl Iterator<Item = &'a Profile>) -> &'a str {
+        profiles.filter_map(|profile| profile.model.as_deref()).last().unwrap_or(&self.model)
     }
 
     /// The secrets that its actions take from the vault.
@@ -121,9 +128,13 @@ pub(crate) fn check_name(what: &str, name: &str) -> Result<(), Flaw> {
     fits.then_some(()).ok_or_else(|| flaw(format!("`{name}` cannot be the {what}'s name"), remedy))
 }
 
-pub(crate) fn check_model(document: &mut Document<'_>, model: &str, config: Option<&Config>) {
-    if let Some(config) = config.filter(|config| !config.models.contains_key(model)) {
-        document.error("/model", unknown("model", model, config.models.keys().map(String::as_str)));
+pub(crate) fn check_model<T>(
+    document: &mut Document<'_>,
+    model: &str,
+    known: &BTreeMap<String, T>,
+) {
+    if !known.contains_key(model) {
+        document.error("/model", unknown("model", model, known.keys().map(String::as_str)));
     }
 }
 
@@ -173,17 +184,7 @@ impl Loader<'_> {
         let listing = self.list(&folder.path);
         self.warn_of_unread(
             &listing,
-            &[
-                "skills",
-                "agent",
-                "jobs",
-                "evals",
-                "pages",
-                "public",
-                "sandbox",
-                "action",
-                "migration",
-            ],
+            &["skill", "agent", "job", "eval", "pages", "public", "sandbox", "action", "migration"],
         );
         match listing.find("AGENTS.md") {
             Some(file) => {
@@ -200,6 +201,8 @@ impl Loader<'_> {
         }
         app.actions = self.actions(&listing, &app.allow, config);
         app.profiles = self.profiles(&listing, config);
+        app.resources = self.resources(&folder.path, &listing);
+        app.jobs = self.jobs(&listing, &app, config);
         app.migrations = self.migrations(&listing);
         Some(app)
     }
@@ -224,7 +227,7 @@ impl Loader<'_> {
             document.error("/description", flaw("the app has no description", remedy));
         }
         if let Some(model) = file.model {
-            check_model(&mut document, &model, config);
+            config.iter().for_each(|config| check_model(&mut document, &model, &config.models));
             app.model = model;
         }
         app.tools_off = tools_off(&mut document, file.tools_off);

@@ -13,7 +13,7 @@ use crate::{
     access::{AuthFile, ServiceAccountFile, emails},
     app::check_name,
     budgets::BudgetsFile,
-    channel::{CREDENTIALS, secret_named},
+    channel::{CredentialKey, secret_named},
     document::{Document, pointer},
     egress::EgressFile,
     env::credential_in_file,
@@ -22,6 +22,7 @@ use crate::{
     limits::LimitsFile,
     model::{Declared, ModelFile},
     problem::flaw,
+    retention::{Retention, RetentionFile},
 };
 
 /// A dispatchd workspace's models, people, keys, channels, budgets and limits.
@@ -43,12 +44,14 @@ pub(crate) struct ConfigFile {
     auth: Option<AuthFile>,
     /// Secrets by name, for ${keys.NAME}: the same as `dispatchd secrets set` and `secrets grant`.
     keys: Option<BTreeMap<String, KeyFile>>,
-    /// Slack and Telegram bots by name.
+    /// Slack and Telegram bots, mailboxes and webhooks by name.
     channels: Option<BTreeMap<String, ChannelSettings>>,
     /// What model calls may spend: a map with perTask, perUserDay, perAppDay or perMonth.
     budgets: Option<BudgetsFile>,
     /// Where a URL from outside may lead: a map with `allowPrivate`.
     egress: Option<EgressFile>,
+    /// How long things are kept: a map with `conversations` or `audit`. The default is for good.
+    retention: Option<RetentionFile>,
     /// Sizes and counts past which a request is refused.
     limits: Option<LimitsFile>,
 }
@@ -62,6 +65,7 @@ pub(crate) struct Config {
     pub(crate) channels: BTreeMap<String, Channel>,
     pub(crate) private_origins: BTreeSet<Origin>,
     pub(crate) limits: Limits,
+    pub(crate) retention: Retention,
     pub(crate) budgets: Vec<Budget>,
 }
 
@@ -145,13 +149,24 @@ impl Loader<'_> {
         let channels = file.channels.iter().flatten();
         let channels = channels
             .filter_map(|(name, channel)| {
-                Some((name.clone(), channel.resolve(&mut document, name, &apps)?))
+                Some((name.clone(), channel.resolve(&mut document, name, &apps, &people)?))
             })
             .collect();
         let limits = file.limits.unwrap_or_default().resolve(&mut document);
         self.files.max_bytes = limits.file_bytes;
         let private_origins = file.egress.unwrap_or_default().resolve(&mut document);
-        Some(Config { name, models, people, keys, channels, private_origins, limits, budgets })
+        let retention = file.retention.unwrap_or_default().resolve(&mut document);
+        Some(Config {
+            name,
+            models,
+            people,
+            keys,
+            channels,
+            private_origins,
+            limits,
+            retention,
+            budgets,
+        })
     }
 }
 
@@ -159,7 +174,9 @@ impl Loader<'_> {
 fn channel_credentials(config: &Value) -> Vec<String> {
     let channels = config["channels"].as_object().into_iter().flatten();
     channels
-        .flat_map(|(name, _)| CREDENTIALS.map(|key| pointer(&pointer("/channels", name), key)))
+        .flat_map(|(name, _)| {
+            CredentialKey::ALL.map(|key| pointer("/channels", name) + &key.place())
+        })
         .collect()
 }
 
@@ -194,7 +211,9 @@ fn substitute_env(document: &mut Document<'_>, env: &Env) {
     let mut unresolved = Vec::new();
     let template = JsonTemplate::build(&document.value, "", &mut |place, text| {
         // Any key of a channel, so that one that is misspelt is reported as that.
-        let is_of_channel = place.starts_with("/channels/") && place.matches('/').count() == 3;
+        let is_of_channel = place.starts_with("/channels/")
+            && (place.matches('/').count() == 3
+                || CredentialKey::ALL.iter().any(|key| place.ends_with(&key.place())));
         if is_of_channel && secret_named(text).is_some() {
             return Template::text(text);
         }

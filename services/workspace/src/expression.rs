@@ -33,7 +33,10 @@ impl Expression {
                 errors.errors.first().map(|error| abridge(&error.msg, 120)).unwrap_or_default();
             flaw(
                 format!("not a CEL expression: {cause}"),
-                "Write one like result.items.map(item, item.name).",
+                format!(
+                    "Write one like {0}.items.map(item, item.name), or {0}.cents == 5000.",
+                    variables.first().unwrap_or(&"x")
+                ),
             )
         })?;
         // The library lists types, and the names that macros bind as in `.map(item, …)`, among the variables.

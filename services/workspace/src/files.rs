@@ -10,7 +10,10 @@ use std::{
 
 use sha2::{Digest, Sha256};
 
-use crate::{Limits, Loader, Severity, problem::flaw};
+use crate::{
+    Limits, Loader, Severity,
+    problem::{Flaw, flaw},
+};
 
 pub(crate) struct Files {
     pub(crate) root: PathBuf,
@@ -141,14 +144,18 @@ impl Loader<'_> {
         {
             let unread = flaw(
                 "dispatchd does not read this folder",
-                "It reads only connections/*.yaml, apps/APP/AGENTS.md, apps/APP/actions/*.yaml, apps/APP/agents/*.md and apps/APP/migrations/*.sql.",
+                "It reads connections/, skills/, instructions/ and context/ at the top. In apps/APP/ it reads those last three, actions/, agents/, jobs/, evals/ and migrations/.",
             );
             self.problems.add(Severity::Warning, &entry.path, 1, unread);
         }
     }
 
-    /// A file's text, with no byte order mark and with plain line ends.
+    /// A file's text, or `None` with the cause reported.
     pub(crate) fn read(&mut self, path: &str) -> Option<String> {
+        self.text(path).map_err(|flaw| self.problems.reject(path, flaw)).ok()
+    }
+
+    pub(crate) fn text(&mut self, path: &str) -> Result<String, Flaw> {
         let limit = self.files.max_bytes;
         let mut text = String::new();
         let read = File::open(self.files.visit(path)).and_then(|mut file| {
@@ -157,27 +164,28 @@ impl Loader<'_> {
             }
             file.read_to_string(&mut text)
         });
-        if let Err(error) = read {
-            let unreadable = match error.kind() {
-                io::ErrorKind::FileTooLarge => flaw(
-                    format!("the file is larger than {limit} bytes"),
-                    "Shorten it, or raise limits.fileBytes.",
-                ),
-                io::ErrorKind::InvalidData => {
-                    flaw("the file is not UTF-8 text", "Save it with the encoding UTF-8.")
-                }
-                _ => flaw(
-                    format!("the file cannot be read: {error}"),
-                    "Check that it exists, and its permissions.",
-                ),
-            };
-            self.problems.reject(path, unreadable);
-            return None;
-        }
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        read.map_err(|error| match error.kind() {
+            io::ErrorKind::FileTooLarge => flaw(
+                format!("the file is larger than {limit} bytes"),
+                "Shorten it, or raise limits.fileBytes.",
+            ),
+            io::ErrorKind::InvalidData => {
+                flaw("the file is not UTF-8 text", "Save it with the encoding UTF-8.")
+            }
+            _ => flaw(
+                format!("the file cannot be read: {error}"),
+                "Check that it exists, and its permissions.",
+            ),
+        })?;
+        let text = plain_text(&text);
         for part in [path, "\0", &text, "\0"] {
             self.files.digest.update(part);
         }
-        Some(text)
+        Ok(text)
     }
+}
+
+/// With no byte order mark, and with plain line ends.
+pub(crate) fn plain_text(text: &str) -> String {
+    text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
 }

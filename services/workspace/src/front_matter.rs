@@ -1,12 +1,16 @@
 //! Markdown files that start with YAML between two lines of `---`.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::{
-    Loader,
+    Loader, Severity,
     document::{Document, pointer},
-    problem::flaw,
+    files::{Listing, YAML},
+    problem::{Problems, flaw},
 };
 
 /// A list of names, or the names on one line with commas between them.
@@ -33,18 +37,66 @@ impl Names {
 impl Loader<'_> {
     /// The file's front matter, and the text after it.
     pub(crate) fn markdown<'a>(&'a mut self, path: &'a str) -> Option<(Document<'a>, String)> {
-        let text = self.read(path)?;
-        let Some((front, body)) = split_front_matter(&text) else {
-            let open = flaw("the front matter is not closed", "End it with a line of `---`.");
-            self.problems.reject(path, open);
-            return None;
-        };
-        Some((Document::parse(path, &front, &mut self.problems)?, body.trim().to_owned()))
+        markdown(path, &self.read(path)?, &mut self.problems)
+    }
+
+    /// The path of each Markdown file in the folder `name`, by its name in lower case. `rule` says what belongs there.
+    pub(crate) fn markdown_files(
+        &mut self,
+        parent: &Listing,
+        name: &str,
+        rule: &str,
+    ) -> BTreeMap<String, String> {
+        let mut files = BTreeMap::new();
+        for file in &self.list_inside(parent, name).0 {
+            if file.is_folder || file.stem(YAML).is_some() {
+                self.problems.add(
+                    Severity::Warning,
+                    &file.path,
+                    1,
+                    flaw("dispatchd does not read this", rule),
+                );
+            }
+            if let Some(name) =
+                file.stem(&["md"]).map(str::to_lowercase).filter(|name| name != "readme")
+                && files.insert(name.clone(), file.path.clone()).is_some()
+            {
+                self.problems.reject(
+                    &file.path,
+                    flaw(format!("another file defines `{name}` too"), "Keep one of the two."),
+                );
+            }
+        }
+        files
     }
 }
 
+pub(crate) fn markdown<'a>(
+    path: &'a str,
+    text: &str,
+    problems: &'a mut Problems,
+) -> Option<(Document<'a>, String)> {
+    let Some((front, body)) = split_front_matter(text) else {
+        problems
+            .reject(path, flaw("the front matter is not closed", "End it with a line of `---`."));
+        return None;
+    };
+    Some((Document::parse(path, &quote_schedule(&front), problems)?, body.trim().to_owned()))
+}
+
+/// A cron line is typed as in a crontab, and YAML reserves its `*` and `@`.
+fn quote_schedule(front: &str) -> String {
+    let quote = |line: &str| match line.strip_prefix("schedule:").map(str::trim) {
+        Some(cron) if cron.starts_with(['*', '@']) => {
+            format!("schedule: {}\n", Value::from(cron.split(" #").next().unwrap_or_default()))
+        }
+        _ => line.to_owned(),
+    };
+    front.split_inclusive('\n').map(quote).collect()
+}
+
 /// The front matter, on the lines where it stood, and the text after it. `None` if it never ends.
-fn split_front_matter(text: &str) -> Option<(String, &str)> {
+pub(crate) fn split_front_matter(text: &str) -> Option<(String, &str)> {
     let is_fence = |line: &str| line.trim_end() == "---";
     let start = text.trim_start();
     let Some((_, rest)) = start.split_once('\n').filter(|(first, _)| is_fence(first)) else {

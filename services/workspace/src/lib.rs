@@ -10,14 +10,19 @@ mod connection;
 mod document;
 mod egress;
 mod env;
+mod eval;
 mod expression;
 mod files;
 mod front_matter;
+mod job;
 mod keys;
 mod limits;
 mod model;
 mod problem;
 mod profile;
+mod resource;
+mod retention;
+mod schedule;
 mod schema;
 mod script;
 mod shape;
@@ -31,23 +36,31 @@ use std::{
     sync::Arc,
 };
 
-use dispatchd_domain::{AppName, Budget, Code, Origin, Result, SecretName};
+use dispatchd_domain::{AppName, Budget, Code, JobSpec, Origin, Result, SecretName};
 
 pub use access::{Allow, Issuer, People, is_loopback, is_secure};
 pub use action::{
     Action, Body, CommandRunner, Gate, HttpRunner, Runner, Source, SqlRunner, Statement,
 };
 pub use app::{App, Migration, is_plain_name};
-pub use channel::{Channel, ChannelKind, ChannelSettings, Credential, secret_named};
+pub use channel::{
+    Channel, ChannelKind, ChannelSettings, Credential, CredentialKey, EventReader, FileSettings,
+    Inlet, Link, MailServer, Mailbox, Signing, secret_named,
+};
 pub use connection::{Auth, Connection, OAuthClient, Place, Web};
 pub use env::Env;
+pub use eval::{Decision, Eval, Expect, ExpectedCall, Mocks, Texts};
 pub use expression::Expression;
 pub use files::Stamps;
+pub use job::meets;
 pub use keys::{DeclaredKey, KeySource};
 pub use limits::{Limits, parse_span};
 pub use model::{Model, ModelChoice, Price, Provider, Remote};
 pub use problem::{Problem, Severity};
 pub use profile::Profile;
+pub use resource::{Checked, Resource, Resources, with_enabled};
+pub use retention::Retention;
+pub use schedule::{Clock, Schedule};
 pub use schema::{Kind, Schema, fields_from_text};
 pub use script::{Rule, Script};
 pub use shape::FileKind;
@@ -62,6 +75,8 @@ pub struct Workspace {
     pub revision: String,
     /// The root `AGENTS.md`: rules for every agent.
     pub instructions: String,
+    /// Those that every app inherits.
+    pub resources: Resources,
     pub models: BTreeMap<String, Model>,
     pub people: People,
     pub keys: BTreeMap<SecretName, DeclaredKey>,
@@ -70,8 +85,12 @@ pub struct Workspace {
     /// `egress.allowPrivate`
     pub private_origins: BTreeSet<Origin>,
     pub limits: Limits,
+    pub retention: Retention,
     pub budgets: Vec<Budget>,
     pub apps: BTreeMap<AppName, Arc<App>>,
+    pub evals: Vec<Eval>,
+    /// Only while an eval runs.
+    pub mocks: Option<Mocks>,
 }
 
 pub struct Loaded {
@@ -118,6 +137,10 @@ impl Workspace {
         self.apps.keys().map(AppName::as_str).collect()
     }
 
+    pub fn jobs(&self) -> impl Iterator<Item = &JobSpec> {
+        self.apps.values().flat_map(|app| app.jobs.values())
+    }
+
     pub fn action_count(&self) -> usize {
         self.apps.values().map(|app| app.actions.len()).sum()
     }
@@ -141,19 +164,22 @@ impl Loader<'_> {
         let config = self.config(&file, model, &folders);
         self.warn_of_unread(
             &top,
-            &["skills", "instructions", "context", "connection", "app", "actions", "migrations"],
+            &["skill", "agents", "jobs", "evals", "connection", "app", "actions", "migrations"],
         );
         let instructions =
             top.find("AGENTS.md").and_then(|entry| self.read(&entry.path)).unwrap_or_default();
+        let resources = self.resources("", &top);
         let people = config.as_ref().map(|config| &config.people);
         let (remotes, connections) = self.connections(&top, &folders, people);
         let apps = self.apps(&folders, config.as_ref(), &remotes);
+        let evals = self.evals(&folders, &apps, &remotes);
         let config = config?;
         let models = self.models(config.models, &apps);
         Some(Workspace {
             name: config.name,
             revision: self.files.revision(),
             instructions: instructions.trim().to_owned(),
+            resources,
             models,
             people: config.people,
             keys: config.keys,
@@ -161,8 +187,11 @@ impl Loader<'_> {
             connections,
             private_origins: config.private_origins,
             limits: config.limits,
+            retention: config.retention,
             budgets: config.budgets,
             apps,
+            evals,
+            mocks: None,
         })
     }
 }

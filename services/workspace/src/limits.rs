@@ -24,6 +24,8 @@ pub struct Limits {
     pub subagent_depth: u32,
     pub live_children: u32,
     pub messages_per_minute: u32,
+    pub stored_resources: u32,
+    pub job_runs_per_hour: u32,
     pub dedup_for: Duration,
 }
 
@@ -41,6 +43,8 @@ impl Default for Limits {
             subagent_depth: 2,
             live_children: 8,
             messages_per_minute: 30,
+            stored_resources: 1000,
+            job_runs_per_hour: 300,
             dedup_for: 7 * DAY,
         }
     }
@@ -80,6 +84,12 @@ pub(crate) struct LimitsFile {
     /// The number of messages that one person may send to one bot in a minute.
     #[schemars(range(min = 1, max = 1_000_000))]
     messages_per_minute: Option<u32>,
+    /// The number of resources that one person may store, or that an organization may share.
+    #[schemars(range(max = 100_000))]
+    stored_resources: Option<u32>,
+    /// The number of times that events may fire one job in an hour.
+    #[schemars(range(min = 1, max = 100_000))]
+    job_runs_per_hour: Option<u32>,
     /// How long the id of an event or a message is remembered, such as `7d`.
     dedup_for: Option<Quantity>,
 }
@@ -106,6 +116,8 @@ impl LimitsFile {
             subagent_depth: self.subagent_depth.unwrap_or(default.subagent_depth),
             live_children: self.live_children.unwrap_or(default.live_children),
             messages_per_minute: self.messages_per_minute.unwrap_or(default.messages_per_minute),
+            stored_resources: self.stored_resources.unwrap_or(default.stored_resources),
+            job_runs_per_hour: self.job_runs_per_hour.unwrap_or(default.job_runs_per_hour),
             dedup_for: dedup_for.unwrap_or(default.dedup_for),
         }
     }
@@ -150,6 +162,16 @@ impl Quantity {
 
     pub(crate) fn duration(&self) -> Result<Duration, Flaw> {
         self.days(7)
+    }
+
+    /// Elsewhere a bare number is seconds, which nobody means by a long time.
+    pub(crate) fn days_with_unit(&self, most: u32) -> Result<Duration, Flaw> {
+        match self.text().parse::<f64>() {
+            Ok(number) => {
+                Err(flaw(format!("`{number}` has no unit"), "Write it like 30m, 72h or 7d."))
+            }
+            Err(_) => self.days(most),
+        }
     }
 
     /// A time of up to `most` days.

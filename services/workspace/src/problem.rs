@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use dispatchd_domain::{Code, Error};
 use serde::Serialize;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -44,6 +45,13 @@ pub(crate) struct Flaw {
 
 pub(crate) fn flaw(message: impl Into<String>, remedy: impl Into<String>) -> Flaw {
     Flaw { message: message.into(), remedy: remedy.into() }
+}
+
+impl From<Flaw> for Error {
+    fn from(Flaw { message, remedy }: Flaw) -> Self {
+        Code::InvalidInput
+            .because(format!("It cannot be used: {}. {remedy}", message.trim_end_matches('.')))
+    }
 }
 
 /// A name that is not among `known`, with the nearest one as the remedy.

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
-    FileKind, Loader, Severity,
+    FileKind, Loader,
     app::{check_model, check_name},
     config::Config,
     document::Document,
@@ -56,56 +56,49 @@ impl Loader<'_> {
     ) -> BTreeMap<String, Profile> {
         // By the files' names, so that a broken action is not reported here too.
         let actions = self.list_inside(app, "actions");
-        let tools: Vec<_> = actions
-            .0
-            .iter()
-            .filter_map(|file| file.stem(YAML))
-            .chain(BuiltIn::ALL.map(BuiltIn::name))
-            .collect();
-
+        let tools = tool_names(actions.0.iter().filter_map(|file| file.stem(YAML)));
         let mut profiles = BTreeMap::<_, Profile>::new();
-        for file in &self.list_inside(app, "agents").0 {
-            if file.is_folder || file.stem(YAML).is_some() {
-                let unread = flaw(
-                    "dispatchd does not read this",
-                    "A sub-agent is one Markdown file: agents/SLUG.md.",
-                );
-                self.problems.add(Severity::Warning, &file.path, 1, unread);
-            }
-            let Some(slug) =
-                file.stem(&["md"]).map(str::to_lowercase).filter(|slug| slug != "readme")
-            else {
-                continue;
-            };
-            let Some((mut document, instructions)) = self.markdown(&file.path) else { continue };
-            document.check("", check_name("sub-agent", &slug));
-            let Some(front) = document.shaped::<ProfileFile>(FileKind::Profile) else { continue };
+        for (slug, path) in
+            self.markdown_files(app, "agents", "A sub-agent is one Markdown file: agents/SLUG.md.")
+        {
+            let Some((mut document, instructions)) = self.markdown(&path) else { continue };
+            let Some(profile) = read(&mut document, &slug, instructions, &tools) else { continue };
             if let Some((other, _)) =
-                profiles.iter().find(|(_, other)| front.delegate_default && other.is_default)
+                profiles.iter().find(|(_, other)| profile.is_default && other.is_default)
             {
                 let twice =
                     flaw(format!("`{other}` is the default too"), "Mark only one of the two.");
                 document.error("/delegate-default", twice);
             }
-            let model = front.model.filter(|model| !model.eq_ignore_ascii_case(INHERIT));
-            model.iter().for_each(|model| check_model(&mut document, model, config));
-            let profile = Profile {
-                name: front.name.unwrap_or_else(|| slug.clone()),
-                description: front.description.unwrap_or_default().trim().to_owned(),
-                instructions,
-                model,
-                tools: allowed_tools(&mut document, front.tools, &tools),
-                is_default: front.delegate_default,
-            };
-            if profiles.insert(slug.clone(), profile).is_some() {
-                document.error(
-                    "",
-                    flaw(format!("another file defines `{slug}` too"), "Keep one of the two."),
-                );
+            if let Some((model, config)) = profile.model.as_ref().zip(config) {
+                check_model(&mut document, model, &config.models);
             }
+            profiles.insert(slug, profile);
         }
         profiles
     }
+}
+
+pub(crate) fn tool_names<'a>(actions: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
+    actions.chain(BuiltIn::ALL.map(BuiltIn::name)).collect()
+}
+
+pub(crate) fn read(
+    document: &mut Document<'_>,
+    slug: &str,
+    instructions: String,
+    tools: &[&str],
+) -> Option<Profile> {
+    document.check("", check_name("sub-agent", slug));
+    let front: ProfileFile = document.shaped(FileKind::Profile)?;
+    Some(Profile {
+        name: front.name.unwrap_or_else(|| slug.to_owned()),
+        description: front.description.unwrap_or_default().trim().to_owned(),
+        instructions,
+        model: front.model.filter(|model| !model.eq_ignore_ascii_case(INHERIT)),
+        tools: allowed_tools(document, front.tools, tools),
+        is_default: front.delegate_default,
+    })
 }
 
 fn allowed_tools(

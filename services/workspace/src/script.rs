@@ -109,19 +109,10 @@ impl RuleFile {
                 unknown("app", app, apps.keys().map(AppName::as_str)),
             );
         }
-        let when = RegexBuilder::new(self.when.as_deref().unwrap_or_default())
-            .case_insensitive(true)
-            .build()
-            .map_err(|error| {
-                let cause =
-                    error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
-                flaw(
-                    format!("`when` is not a regular expression: {cause}"),
-                    "Put \\ before each of ( ) [ ] ? * + that stands for itself.",
-                )
-            });
-        let when = document.check(&pointer(place, "when"), when);
-
+        let when = document.check(
+            &pointer(place, "when"),
+            pattern("when", self.when.as_deref().unwrap_or_default()),
+        );
         let mut parse =
             |place: &str, text: &str| document.check(place, template(text)).unwrap_or_default();
         let calls = self.calls.into_iter().enumerate().map(|(n, call)| {
@@ -142,11 +133,22 @@ impl RuleFile {
 }
 
 fn template(text: &str) -> Result<Template, Flaw> {
-    const SCOPES: [&str; 4] = ["message", "match", "result", "results"];
+    const SCOPES: [&str; 5] = ["message", "event", "match", "result", "results"];
     let template = Template::parse(text)?;
     let stranger = template
         .variables()
         .filter_map(<[String]>::first)
         .find(|scope| !SCOPES.contains(&scope.as_str()));
     stranger.map(|scope| unknown("variable", scope, SCOPES)).map_or(Ok(template), Err)
+}
+
+/// The regular expression under `key`, which matches in any letter case.
+pub(crate) fn pattern(key: &str, text: &str) -> Result<Regex, Flaw> {
+    RegexBuilder::new(text).case_insensitive(true).build().map_err(|error| {
+        let cause = error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
+        flaw(
+            format!("`{key}` is not a regular expression: {cause}"),
+            "Put \\ before each of ( ) [ ] ? * + that stands for itself.",
+        )
+    })
 }

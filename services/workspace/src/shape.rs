@@ -12,6 +12,8 @@ use crate::{
     config::ConfigFile,
     connection::ConnectionFile,
     document::pointer,
+    eval::EvalFile,
+    job::JobFile,
     problem::{Flaw, flaw, unknown},
     profile::ProfileFile,
     script::ScriptFile,
@@ -25,11 +27,21 @@ pub enum FileKind {
     Profile,
     Script,
     Connection,
+    Job,
+    Eval,
 }
 
 impl FileKind {
-    pub const ALL: [Self; 6] =
-        [Self::Config, Self::App, Self::Action, Self::Profile, Self::Script, Self::Connection];
+    pub const ALL: [Self; 8] = [
+        Self::Config,
+        Self::App,
+        Self::Action,
+        Self::Profile,
+        Self::Script,
+        Self::Connection,
+        Self::Job,
+        Self::Eval,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -39,6 +51,8 @@ impl FileKind {
             Self::Profile => "agent",
             Self::Script => "scripted",
             Self::Connection => "connection",
+            Self::Job => "job",
+            Self::Eval => "eval",
         }
     }
 
@@ -56,6 +70,8 @@ impl FileKind {
             Self::Profile => of::<ProfileFile>(),
             Self::Script => of::<ScriptFile>(),
             Self::Connection => of::<ConnectionFile>(),
+            Self::Job => of::<JobFile>(),
+            Self::Eval => of::<EvalFile>(),
         }
     }
 

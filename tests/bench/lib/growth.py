@@ -3,11 +3,13 @@
 import contextlib
 import http.client
 import http.server
+import itertools
 import json
 import os
 import re
 import resource
 import socket
+import sqlite3
 import statistics
 import subprocess
 import sys
@@ -24,6 +26,7 @@ QUEUED = [10_000, 100_000]
 STREAMS = 5000
 WORKING, WORDS = 1000, [40, 40_000]
 SIZES, ACTIONS = [100_000, 1_000_000, 10_000_000], [100, 1000, 10_000]
+JOBS, DUE_TOGETHER, PEOPLE = [0, 10_000], 1000, [0, 10_000, 100_000]
 
 GATED = {
     "dispatchd.yaml": "models: { default: { provider: scripted } }",
@@ -108,6 +111,14 @@ class Site:
         connection, began = http.client.HTTPConnection(self.address), time.perf_counter()
         connection.request("POST", f"/actions/{action}", b"{}", {"authorization": "Bearer token"})
         return connection.getresponse().read(), (time.perf_counter() - began) * 1000
+
+    def sql(self, statement):
+        """Gives the first value, if there is one."""
+        if "DATABASE_URL" in self.env:
+            psql = ["psql", "-XqAt", self.env["DATABASE_URL"], "-c", statement]
+            return subprocess.run(psql, check=True, capture_output=True, text=True).stdout.strip()
+        with contextlib.closing(sqlite3.connect(self.folder / ".dispatchd/dispatchd.db")) as database, database:
+            return (database.execute(statement).fetchone() or [""])[0]
 
     def completed(self):
         connection = http.client.HTTPConnection(self.address)
@@ -248,7 +259,38 @@ def check(on_postgres):
         print(f"{count:6,} actions checked in {time.perf_counter() - began:.2f} s")
 
 
-for measure in [parked, long, queued, working, streams, sizes, check]:
+def jobs(on_postgres):
+    for count in JOBS:
+        due = int(time.time()) + IDLE_SECONDS + 30
+        soon = time.strftime("%S %M %H * * *", time.gmtime(due))
+        files = {"dispatchd.yaml": GATED["dispatchd.yaml"], "apps/dispatch/AGENTS.md": "---\n---\n"}
+        for n in range(count):
+            files[f"apps/dispatch/jobs/j{n}.md"] = f"---\nschedule: {soon if n < DUE_TOGETHER else '@yearly'}\n---\nGo."
+        site = Site(on_postgres, files)
+        with site.serving():
+            site.idle(f"{count:,} jobs")
+            if count:
+                time.sleep(due + 10 - time.time())
+                assert int(site.sql("SELECT count(*) FROM task WHERE state = 'completed'")) == DUE_TOGETHER
+                last = int(site.sql("SELECT max(created_at) FROM task")) / 1000 - due
+                print(f"{site.engine:9} the last of {DUE_TOGETHER:,} started {last:.2f} s after its time", flush=True)
+
+
+def resources(on_postgres):
+    site = Site(on_postgres, {"dispatchd.yaml": GATED["dispatchd.yaml"]})
+    memory = json.dumps({"text": "A fact. " * 100})
+    with site.serving():
+        for before, count in itertools.pairwise([-1, *PEOPLE]):
+            site.sql(f"""
+                WITH RECURSIVE people (n) AS (SELECT {before + 1} UNION ALL SELECT n + 1 FROM people WHERE n < {count})
+                INSERT INTO resource (org, owner, path, version, unit, made_by, author, created_at, bytes, brief)
+                SELECT 'default', CASE n WHEN 0 THEN 'owner' ELSE n || '@example.com' END, 'memory/MEMORY.md', 1,
+                       'memory/MEMORY.md', '-', '', 0, 800, '{memory}' FROM people""")
+            turn = statistics.median(site.send(3 * SAMPLE, "COMPLETED"))
+            print(f"{site.engine:9} {count:7,} other people with a memory: {turn:.2f} ms a turn", flush=True)
+
+
+for measure in [parked, long, queued, working, streams, sizes, check, jobs, resources]:
     if measure.__name__ in CHOSEN or not CHOSEN:
         for on_postgres in [False, True]:
             measure(on_postgres)

@@ -15,7 +15,7 @@ use tonic::{
 };
 use tonic_types::StatusExt;
 
-use super::{ADMIN_TOKEN, repository};
+use super::{ADMIN_TOKEN, repository, until};
 
 pub(crate) static PROTOS: LazyLock<DescriptorPool> = LazyLock::new(|| {
     let root = repository().join("proto");
@@ -132,6 +132,25 @@ impl Grpc {
         self.call("UpdateMember", json!({ "organization": org, "subject": email, "role": role }))
             .await;
         token
+    }
+
+    pub(crate) async fn store(&self, layer: &str, path: &str, content: &str) {
+        self.call(
+            "WriteResource",
+            json!({ "layer": format!("LAYER_{layer}"), "path": path, "content": content }),
+        )
+        .await;
+    }
+
+    /// Waits until a job has had this many runs and none is open. Gives their states, the oldest first.
+    pub(crate) async fn runs_closed(&self, job: &str, count: usize) -> Vec<String> {
+        let mut runs = Vec::new();
+        until(&format!("{job} has had {count} runs"), async || {
+            runs = self.list("ListJobRuns", json!({ "name": job })).await;
+            runs.len() >= count && runs.iter().all(|run| run.get("endTime").is_some())
+        })
+        .await;
+        column(&runs, "/state").iter().rev().map(|state| state.replace("RUN_STATE_", "")).collect()
     }
 
     pub(crate) async fn grant(&self, name: &str, value: &str, origin: &str) {

@@ -96,3 +96,14 @@ pub(crate) async fn nats() -> async_nats::Client {
 pub(crate) fn signing_key() -> String {
     rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap().serialize_pem()
 }
+
+pub(crate) fn hmac_hex(key: &str, text: &str) -> String {
+    use hmac::{KeyInit, Mac};
+    hex::encode(
+        hmac::Hmac::<sha2::Sha256>::new_from_slice(key.as_bytes())
+            .unwrap()
+            .chain_update(text)
+            .finalize()
+            .into_bytes(),
+    )
+}

@@ -122,6 +122,13 @@ impl Site {
         )
     }
 
+    pub(crate) fn job(&self, name: &str, front_matter: &str, prompt: &str) -> &Self {
+        self.write(
+            &format!("apps/shop/jobs/{name}.md"),
+            format!("---\n{front_matter}\n---\n{prompt}\n"),
+        )
+    }
+
     /// Writes `dispatchd.yaml`, with more keys for the model and more for the file.
     pub(crate) fn configure(&mut self, provider: &str, model: &str, rest: &str) -> &mut Self {
         let default = format!(
@@ -139,6 +146,12 @@ impl Site {
             &format!("apps/{name}/AGENTS.md"),
             format!("---\ndescription: All about {name}.\n{front_matter}\n---\nBe {name}.\n"),
         )
+    }
+
+    /// For tests that count tokens, since a prompt is paid for by its length.
+    pub(crate) fn with_short_prompts(&self) -> &Self {
+        let off = "toolsOff: [resources, manage-jobs]";
+        self.write("apps/dispatch/AGENTS.md", format!("---\n{off}\n---\n")).app("shop", off)
     }
 
     pub(crate) fn connection(&self, name: &str, yaml: &str) -> &Self {
@@ -384,6 +397,11 @@ impl Server {
     /// Calls as a member, with a token that may decide approvals.
     pub(crate) async fn approver(&self, email: &str) -> Client {
         self.with_token(Some(&self.admin.token("", email, "MEMBER", &["approve"]).await))
+    }
+
+    /// Calls the admin API as a member, with a token of their own.
+    pub(crate) async fn own(&self, email: &str) -> Grpc {
+        self.admin.with_token(Some(&self.admin.token("", email, "MEMBER", &[]).await))
     }
 
     pub(crate) fn log(&self) -> String {

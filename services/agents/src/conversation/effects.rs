@@ -13,7 +13,8 @@ use tracing::Instrument;
 
 use super::{Conversation, speech::Speech};
 use crate::{
-    think::{Pondered, Sat, Sitting},
+    resources::Shelf,
+    think::{Pinned, Pondered, Sat, Sitting},
     tools::{self, Due, Errand, Ran},
 };
 
@@ -30,11 +31,12 @@ impl Conversation {
     }
 
     fn call_model(&mut self, since: u64, ctx: &mut Context<Self>) -> Option<SpawnHandle> {
-        let (request, pinned) = self.serving.clone()?;
+        let pinned = self.serving.clone()?;
+        let request = pinned.request.clone();
         let (agents, claim) = (self.seat.agents.clone(), self.seat.claim.clone());
         let mut speech =
             self.speech.insert(Speech::new(agents.clone(), request.task.clone())).clone();
-        let sitting = Sitting::new(agents, claim, pinned, &self.turn, since)?;
+        let sitting = Sitting::new(agents, claim, pinned.clone(), &self.turn, since)?;
         let think = async move { Ok(sitting.think(&mut speech).await) };
         Some(self.wait_for(ctx, self.offloaded(think), move |actor, sat, _| {
             actor.running.remove(&Effect::CallModel { since });
@@ -49,7 +51,7 @@ impl Conversation {
                     Pondered::Reply(reply, _) if !actor.has_time_for(&request, &reply) => {
                         Thought::Unanswered { usage: reply.usage, overflowed: false }
                     }
-                    Pondered::Reply(reply, member) => actor.planned(&request, reply, &member),
+                    Pondered::Reply(reply, member) => actor.planned(&pinned, reply, &member),
                     Pondered::Other(thought) => thought,
                 };
                 actor.feed(Input::Thought { since, thought });
@@ -65,10 +67,16 @@ impl Conversation {
         actions.all(|action| agents.has_time_for(action.timeout))
     }
 
-    fn planned(&self, request: &Request, reply: Reply, member: &Member) -> Thought {
+    fn planned(&self, pinned: &Pinned, reply: Reply, member: &Member) -> Thought {
+        let (request, empty) = (&pinned.request, Shelf::default());
         fail::fail_point!(&format!("reply_to_{}", request.app));
         let revision = self.seat.agents.revision();
-        let plans = match Errand::new(&revision, request, member) {
+        let plans = match Errand::new(
+            &revision,
+            request,
+            member,
+            pinned.loaded_shelf().unwrap_or(&empty),
+        ) {
             Ok(errand) => tools::plan(errand, self.turn.team(), &reply.calls, |index| {
                 self.turn.next_call_id(index)
             }),
@@ -86,18 +94,16 @@ impl Conversation {
         marked: bool,
         ctx: &mut Context<Self>,
     ) -> Option<SpawnHandle> {
-        let (agents, request) = (self.seat.agents.clone(), self.turn.request()?.clone());
+        let (agents, pinned) = (self.seat.agents.clone(), self.serving.clone()?);
+        let request = pinned.request.clone();
         let (call, approved) =
             (self.turn.tool_call(&id)?.clone(), self.turn.approved(&id).map(str::to_owned));
         let (tool, is_cut) =
             (abridge(call.target().0, QUOTE_BYTES), tools::is_cut(&request, &call));
         let span = self.span.in_scope(|| genai::execute_tool(&tool, &id, call.target().1));
-        let (asker, due) = (
-            Arc::clone(&request),
-            Due { id: id.clone(), call, shown_bytes: self.shown_bytes(), marked, approved },
-        );
+        let due = Due { id: id.clone(), call, shown_bytes: self.shown_bytes(), marked, approved };
         let run = async move {
-            let result = match tools::run(&agents, &asker, due).instrument(span.clone()).await {
+            let result = match tools::run(&agents, &pinned, due).instrument(span.clone()).await {
                 Ok(Ran::Later(until)) => return Ok(Ran::Later(until)),
                 Ok(Ran::Gave(text)) => Ok(text),
                 Err(error) => Err(error),
@@ -129,7 +135,8 @@ impl Conversation {
     /// Shortens a long result for the model, and keeps the whole for the next commit.
     pub(super) fn cut(&mut self, call: &CallId, text: &mut String) {
         let workspace = &self.seat.agents.revision().workspace;
-        let app = self.serving.as_ref().and_then(|(request, _)| workspace.apps.get(&request.app));
+        let app =
+            self.serving.as_ref().and_then(|serving| workspace.apps.get(&serving.request.app));
         let can_read_more = app.is_none_or(|app| !app.tools_off.contains(&BuiltIn::ReadMore));
         if let Some(shown) = tools::cut(call, text, self.shown_bytes(), can_read_more) {
             self.long_results.push((call.clone(), std::mem::replace(text, shown)));
@@ -138,8 +145,8 @@ impl Conversation {
 
     fn shown_bytes(&self) -> usize {
         let workspace = &self.seat.agents.revision().workspace;
-        let share = |(request, _): &(Arc<Request>, _)| {
-            tools::shown_bytes(workspace, request, self.turn.calls_in_round())
+        let share = |serving: &Arc<Pinned>| {
+            tools::shown_bytes(workspace, &serving.request, self.turn.calls_in_round())
         };
         self.serving.as_ref().map_or(workspace.limits.tool_result_bytes, share)
     }

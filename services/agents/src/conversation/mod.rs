@@ -14,7 +14,7 @@ use actix::{
     Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, Message, SpawnHandle,
     WrapFuture,
 };
-use dispatchd_domain::{CallId, Code, Entry, Notice, Outcome, Request, Result, Timestamp, Usage};
+use dispatchd_domain::{CallId, Code, Entry, Notice, Outcome, Result, Timestamp, Usage};
 use dispatchd_store::Ownership;
 use dispatchd_telemetry::{genai, spans};
 use dispatchd_turn::{Decision, Effect, Input, Turn};
@@ -24,7 +24,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, Span};
 
 use self::{speech::Speech, storage::Progress};
-use crate::{Revision, registry::Seat};
+use crate::{registry::Seat, think::Pinned};
 
 pub(crate) struct Conversation {
     seat: Seat,
@@ -43,8 +43,8 @@ pub(crate) struct Conversation {
     /// Whether a notice has come since the last call began, which may be the news that it waits for.
     has_news: bool,
     progress: Progress,
-    /// The request last worked on, and the workspace that its prompts are made from.
-    serving: Option<(Arc<Request>, Arc<Revision>)>,
+    /// For the request last worked on.
+    serving: Option<Arc<Pinned>>,
     speech: Option<Speech>,
     /// Of the work on `serving`.
     span: Span,
@@ -113,17 +113,17 @@ impl Conversation {
         self.follow_request();
     }
 
-    /// Pins the workspace when a turn begins: caches and signed thinking need one prefix for all of it.
     fn follow_request(&mut self) {
         if let Some(request) = self.turn.request()
-            && self.serving.as_ref().is_none_or(|(serving, _)| serving.task != request.task)
+            && self.serving.as_ref().is_none_or(|serving| serving.request.task != request.task)
         {
             let revision = self.seat.agents.revision();
             let Workspace { apps, models, .. } = &*revision.workspace;
             let app = apps.get(&request.app);
             let model = app.and_then(|app| models.get(app.model_for(&request.performer)));
             self.span = genai::invoke_agent(request, model.map(|model| model.provider().name()));
-            (self.serving, self.speech) = (Some((request.clone(), revision)), None);
+            (self.serving, self.speech) =
+                (Some(Arc::new(Pinned::new(request.clone(), revision))), None);
         }
     }
 

@@ -109,7 +109,7 @@ fn first_to_go(history: &[Exchange], open_work: &[bool]) -> Option<usize> {
     (0..last).find(is_done).or(has_long_summary.then_some(0)).or(Some(last).filter(is_done))
 }
 
-fn spell(exchange: &Exchange) -> String {
+pub(super) fn spell(exchange: &Exchange) -> String {
     match exchange {
         Exchange::Summary { text, .. } => format!("Summary of what came before: {text}"),
         Exchange::Asked(request) => format!("Person: {}", text_of(&request.parts)),

@@ -3,6 +3,8 @@
 mod budget;
 mod compaction;
 mod mention;
+mod pinned;
+mod preview;
 mod prompt;
 mod reflex;
 mod rut;
@@ -18,10 +20,12 @@ use dispatchd_models::{Gauge, Keys, Miss, Prompt, Remedy, TextSink};
 use dispatchd_store::Claim;
 use dispatchd_turn::{Thought, Turn};
 use dispatchd_vault::Purpose;
+use dispatchd_workspace::Template;
 
-pub(crate) use self::reflex::calling;
+pub use self::prompt::Section;
 use self::{budget::Funds, compaction::Compaction};
-use crate::{Agents, Revision, outage::outlasting, remote, tools::Errand};
+pub(crate) use self::{pinned::Pinned, reflex::calling};
+use crate::{Agents, outage::outlasting, remote, tools::Errand};
 
 /// Each time, the summary is asked for with half as much.
 const MAX_OVERFLOWS: u32 = 6;
@@ -30,8 +34,7 @@ const MAX_OVERFLOWS: u32 = 6;
 pub(crate) struct Sitting {
     agents: Arc<Agents>,
     claim: Claim,
-    /// The workspace that the turn's prompts are made from.
-    pinned: Arc<Revision>,
+    pinned: Arc<Pinned>,
     job: Job,
     history: Vec<Exchange>,
     /// For each exchange, whether it is a request that is still to be answered.
@@ -56,7 +59,7 @@ impl Sitting {
     pub(crate) fn new(
         agents: Arc<Agents>,
         claim: Claim,
-        pinned: Arc<Revision>,
+        pinned: Arc<Pinned>,
         turn: &Turn,
         since: u64,
     ) -> Option<Self> {
@@ -85,6 +88,10 @@ impl Sitting {
                 ));
             }
             Performer::Remote(connection) => {
+                if let Some(mocks) = &pinned.revision.workspace.mocks {
+                    let text = Template::text_of(&mocks.give(connection)?).into_owned();
+                    return Ok(Pondered::Reply(Reply { text, ..Reply::default() }, member));
+                }
                 return Ok(match remote::reflex::summary(&self.history) {
                     Some(summary) => Pondered::Other(Thought::Summarized(summary)),
                     None => {
@@ -95,18 +102,19 @@ impl Sitting {
             Performer::App | Performer::SubAgent(_) => {}
         }
         member.authorize_app(self.agents.revision().workspace.app(request.app.as_str())?)?;
-        let errand = Errand::new(&pinned, &request, &member)?;
+        let shelf = pinned.shelf(&self.agents, &member, self.job.model_calls == 0).await?;
+        let errand = Errand::new(&pinned.revision, &request, &member, shelf)?;
         rut::check(errand, &self.job, &self.history)?;
-        if let Some(spawns) = reflex::mentions(errand, &self.history) {
-            return Ok(Pondered::Reply(spawns, member));
+        if let Some(calls) = reflex::addressed(errand, &self.history) {
+            return Ok(Pondered::Reply(calls, member));
         }
 
-        if errand.remotes().next().is_some() {
-            self.agents.read_cards(&pinned).await;
+        if errand.remotes().next().is_some() && errand.workspace.mocks.is_none() {
+            self.agents.read_cards(&pinned.revision).await;
         }
         let mut prompt = prompt::assemble(errand, std::mem::take(&mut self.history));
-        let model = errand.app.model_for(&request.performer);
-        let room = Gauge::of(&pinned.workspace.models, model).and_then(|gauge| gauge.room);
+        let model = errand.model();
+        let room = Gauge::of(&errand.workspace.models, model).and_then(|gauge| gauge.room);
         let compaction = Compaction::due(&prompt, &self.open_work, room, self.job.overflows);
         let asked = match &compaction {
             Some(compaction) => {
@@ -140,7 +148,7 @@ impl Sitting {
         needed_output: u32,
         speech: &mut dyn TextSink,
     ) -> Result<Asked> {
-        let models = &self.pinned.workspace.models;
+        let models = &self.pinned.revision.workspace.models;
         let gauge = Gauge::of(models, model);
         match budget::reserve(self, prompt, gauge, needed_output).await? {
             Funds::Unlimited => {}
@@ -175,6 +183,31 @@ impl Sitting {
             }
             _ => Thought::Failed(error),
         }
+    }
+}
+
+impl Agents {
+    /// Asks a model one question, outside any conversation and budget.
+    pub async fn consult(
+        &self,
+        model: &str,
+        instructions: &str,
+        request: Request,
+    ) -> Result<Reply> {
+        let request = Arc::new(request);
+        let prompt = Prompt {
+            app: request.app.clone(),
+            profile: None,
+            instructions: instructions.to_owned(),
+            tools: Vec::new(),
+            history: vec![Exchange::Asked(request.clone())],
+            output_limit: None,
+        };
+        let (revision, keys) = (self.revision(), VaultedKeys { agents: self, request: &request });
+        self.models
+            .reply(&revision.workspace.models, model, &prompt, &keys, &mut ())
+            .await
+            .map_err(|miss| miss.error)
     }
 }
 

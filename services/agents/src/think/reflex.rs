@@ -1,12 +1,16 @@
 //! Replies that need no model.
 
+use std::sync::Arc;
+
 use dispatchd_domain::{
-    BuiltIn, Exchange, Part, Performer, Reply, Request, Result, ToolCall, text_of,
+    Brief, BuiltIn, Exchange, Layer, Part, Performer, Reply, Request, ResourcePath, Result,
+    ToolCall, text_of,
 };
+use dispatchd_workspace::App;
 use serde_json::{Value, json};
 
 use super::mention::mentioned;
-use crate::tools::Errand;
+use crate::tools::{Errand, call_agent};
 
 /// The two replies of a direct call's task: the call, and then its result.
 pub(super) fn direct(action: &str, request: &Request, history: &[Exchange]) -> Result<Reply> {
@@ -23,30 +27,74 @@ pub(super) fn direct(action: &str, request: &Request, history: &[Exchange]) -> R
     Ok(calling([(action, input)]))
 }
 
-/// Hands each new message to the sub-agents that it addresses as `@slug`.
-pub(super) fn mentions(errand: Errand<'_>, history: &[Exchange]) -> Option<Reply> {
-    let (tool, profiles) = (BuiltIn::AgentTeams.name(), &errand.app.profiles);
-    if profiles.is_empty() || errand.request.performer != Performer::App || !errand.may_use(tool) {
+/// The calls that new messages ask for by name: `@slug` spawns a sub-agent, and `/name` runs a skill.
+pub(super) fn addressed(errand: Errand<'_>, history: &[Exchange]) -> Option<Reply> {
+    if errand.request.performer != Performer::App {
         return None;
     }
-    let mut spawns = Vec::new();
+    let mut calls = Vec::new();
     // A compaction keeps an open request, and may take away the round that has handed it on.
     let fresh = history.get(Exchange::compacted_in(history)..)?;
     for exchange in fresh.rsplit(|exchange| matches!(exchange, Exchange::Round { .. })).next()? {
         let Exchange::Asked(request) = exchange else { continue };
-        let task = text_of(&request.parts);
         // What others have posted comes as data, and addresses nobody.
-        let words = request.parts.iter().filter(|part| matches!(part, Part::Text(_)));
-        let slugs = mentioned(&text_of(&Vec::from_iter(words.cloned())), |slug| {
-            profiles.contains_key(slug)
-        });
-        spawns.extend(
-            slugs
-                .into_iter()
-                .map(|slug| (tool, json!({ "action": "spawn", "agent": slug, "task": task }))),
-        );
+        let words = Vec::from_iter(request.parts.iter().filter_map(|part| match part {
+            Part::Text(text) => Some(text.as_str()),
+            Part::Data(_) | Part::Image { .. } => None,
+        }));
+        calls.extend(words.iter().rev().find_map(|text| skill(errand, text, request)));
+        calls.extend(spawns(errand, &words, request));
     }
-    (!spawns.is_empty()).then(|| calling(spawns))
+    (!calls.is_empty()).then(|| calling(calls))
+}
+
+fn spawns(errand: Errand<'_>, words: &[&str], request: &Request) -> Vec<(&'static str, Value)> {
+    let tool = BuiltIn::AgentTeams.name();
+    if errand.kinds().is_empty() || !errand.may_use(tool) {
+        return Vec::new();
+    }
+    let spawn =
+        |slug| (tool, json!({ "action": "spawn", "agent": slug, "task": text_of(&request.parts) }));
+    mentioned(&words.join("\n"), |slug| errand.is_mentionable(slug))
+        .into_iter()
+        .map(spawn)
+        .collect()
+}
+
+/// Reads the skill that the text starts with. Dispatch hands on one that only an app has.
+fn skill<'a>(errand: Errand<'a>, text: &str, request: &Request) -> Option<(&'static str, Value)> {
+    let name = text.trim_start().strip_prefix('/')?.split(char::is_whitespace).next()?;
+    // Telegram's commands have no hyphens.
+    let paths =
+        Vec::from_iter([name, &name.replace('_', "-")].into_iter().flat_map(ResourcePath::skill));
+    let find = |app: &'a App| {
+        let mut items = errand.items(app).into_iter();
+        items.find(|item| {
+            paths.contains(item.path) && matches!(item.brief, Brief::Skill { is_command: true, .. })
+        })
+    };
+    let (read, ask) = (BuiltIn::Resources.name(), BuiltIn::CallAgent.name());
+    let has_it = |app: &&'a Arc<App>| {
+        find(app).is_some_and(|item| item.layer == Layer::App)
+            && call_agent::check(errand, app).is_ok()
+    };
+    let elsewhere = errand
+        .workspace
+        .apps
+        .values()
+        .filter(|_| errand.app.name.is_dispatch() && errand.may_use(ask))
+        .find(has_it);
+    match (find(errand.app), elsewhere) {
+        (Some(item), _) if item.layer != Layer::Received || elsewhere.is_none() => errand
+            .may_use(read)
+            .then(|| (read, json!({ "action": "read", "path": item.path.as_str() }))),
+        (_, app) => {
+            let others =
+                request.parts.iter().filter(|part| !matches!(part, Part::Text(own) if own == text));
+            let message = format!("{}\n{}", text.trim(), text_of(&Vec::from_iter(others.cloned())));
+            Some((ask, json!({ "agent": app?.name, "message": message.trim_end() })))
+        }
+    }
 }
 
 pub(crate) fn calling<'a>(calls: impl IntoIterator<Item = (&'a str, Value)>) -> Reply {

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use dispatchd_actions::{Admitted, Call, Databases, Locked};
-use dispatchd_domain::{CallResult, Code, Need, Pause, Performer, Result, Timestamp};
+use dispatchd_domain::{CallResult, Code, Need, Pause, Performer, Request, Result, Timestamp};
 use dispatchd_models::Tool;
 use dispatchd_turn::Plan;
 use dispatchd_workspace::{Action, Template};
 use serde_json::{Value, json};
 
 use super::{Due, Errand, artifact, no_such_tool};
-use crate::{Agents, outage::outlasting};
+use crate::{Agents, jobs::Completion, outage::outlasting};
 
 pub(super) fn tool(action: &Arc<Action>) -> Tool {
     // A model that is not told asks for leave itself, and the person is asked twice.
@@ -66,6 +66,18 @@ pub(super) async fn run(
     let secrets = outlasting(release).await?;
     let (id, is_file) = (due.id.to_string(), call.action().artifact && !is_direct(errand));
     let output = call.run(&id, secrets, &agents.http, databases).await?;
+    let Request { principal, app, jobs, .. } = errand.request;
+    agents
+        .action_ran(Completion {
+            id: &id,
+            principal,
+            app,
+            action: name,
+            input,
+            result: &output,
+            causes: jobs,
+        })
+        .await;
     if is_file {
         return artifact::hand_over(agents, errand.request, &id, artifact::read(&output)?).await;
     }

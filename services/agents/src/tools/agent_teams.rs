@@ -18,7 +18,7 @@ const ACTIONS: [&str; 7] = ["spawn", "status", "read-result", "send", "wait", "c
 /// The tool, if this agent may spawn.
 pub(super) fn tool(errand: Errand<'_>) -> Option<Tool> {
     check_depth(errand).ok()?;
-    let profiles = &errand.app.profiles;
+    let (profiles, default) = (errand.kinds(), errand.default_kind());
     let mut description = "Runs sub-agents, which have your tools but do not see this conversation. Use it for parts of a large job \
                            that can be done apart, and spawn them in one reply to run them in parallel."
         .to_owned();
@@ -28,17 +28,17 @@ pub(super) fn tool(errand: Errand<'_>) -> Option<Tool> {
     }
     description += " The kinds:";
     description.extend(profiles.iter().map(|(slug, profile)| {
-        let default = if profile.is_default { " (the default)" } else { "" };
+        let default = if default == Some(slug) { " (the default)" } else { "" };
         format!("\n- {slug}{default}: {}", profile.description)
     }));
     Some(Tool {
         name: TOOL.to_string(),
         description,
-        schema: schema(Some(profiles.keys().collect())),
+        schema: schema(Some(profiles.into_keys().collect())),
     })
 }
 
-fn schema(kinds: Option<Vec<&String>>) -> Arc<Value> {
+fn schema(kinds: Option<Vec<&str>>) -> Arc<Value> {
     let mut properties = json!({
         "action": { "type": "string", "enum": ACTIONS },
         "task": { "type": "string", "description": "For spawn and send: the work, with every detail that it needs." },
@@ -77,11 +77,9 @@ pub(super) fn plan(errand: Errand<'_>, input: &Value, planning: &Planning<'_>) -
 
 fn spawn(errand: Errand<'_>, input: &Value, planning: &Planning<'_>) -> Result<Plan> {
     check_depth(errand)?;
-    let (task, profiles) = (text(TOOL, input, "task")?, &errand.app.profiles);
+    let task = text(TOOL, input, "task")?;
     let profile = match optional_text(TOOL, input, "agent")? {
-        None => {
-            profiles.iter().find(|(_, profile)| profile.is_default).map(|(slug, _)| slug.clone())
-        }
+        None => errand.default_kind().map(str::to_owned),
         Some(name) => Some(slug_of(errand, name)?),
     };
     let (performer, context) =
@@ -199,12 +197,11 @@ fn assigned(plans: &[Plan]) -> impl Iterator<Item = &Arc<Request>> {
 }
 
 fn slug_of(errand: Errand<'_>, name: &str) -> Result<String> {
-    let (profiles, slug) =
-        (&errand.app.profiles, name.trim().trim_start_matches('@').to_lowercase());
-    if profiles.contains_key(&slug) {
+    let (profiles, slug) = (errand.kinds(), name.trim().trim_start_matches('@').to_lowercase());
+    if profiles.contains_key(slug.as_str()) {
         return Ok(slug);
     }
-    let known = match Vec::from_iter(profiles.keys().map(String::as_str)).join(", ") {
+    let known = match Vec::from_iter(profiles.into_keys()).join(", ") {
         none if none.is_empty() => "Leave `agent` out".to_owned(),
         slugs => format!("The kinds are: {slugs}"),
     };

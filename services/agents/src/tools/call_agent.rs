@@ -95,7 +95,8 @@ fn about_remote(errand: Errand<'_>, Connection { name, description, .. }: &Conne
     format!("{description} It runs elsewhere.{}", card.unwrap_or_default()).trim_start().to_owned()
 }
 
-fn check(errand: Errand<'_>, app: &App) -> Result<()> {
+/// Whether this agent may hand work to the app.
+pub(crate) fn check(errand: Errand<'_>, app: &App) -> Result<()> {
     let chain = || errand.request.callers.iter().chain([&errand.request.app]);
     if chain().any(|caller| *caller == app.name) {
         let path: Vec<_> = chain().chain([&app.name]).map(|name| name.as_str()).collect();

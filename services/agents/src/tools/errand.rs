@@ -1,12 +1,18 @@
 //! Who is working on a request, and what they may use for it.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
-use dispatchd_domain::{BuiltIn, Code, DEFAULT_ORG, Destination, Request, Result};
+use dispatchd_domain::{
+    BuiltIn, Code, DEFAULT_ORG, Destination, Performer, Principal, Request, Result,
+};
 use dispatchd_identity::Member;
 use dispatchd_workspace::{Action, App, Connection, Profile, Workspace};
 
-use crate::{Revision, remote::Directory};
+use crate::{
+    Revision,
+    remote::Directory,
+    resources::{Item, Outlook, Shelf},
+};
 
 /// These only reach tools and results that an agent has anyway, so a profile need not list them.
 const UNLISTED: [BuiltIn; 3] = [BuiltIn::ToolSearch, BuiltIn::CallTool, BuiltIn::ReadMore];
@@ -20,6 +26,7 @@ pub(crate) struct Errand<'a> {
     pub(crate) member: &'a Member,
     pub(crate) directory: &'a Directory,
     destinations: &'a [Destination],
+    shelf: &'a Shelf,
 }
 
 impl<'a> Errand<'a> {
@@ -28,18 +35,50 @@ impl<'a> Errand<'a> {
         Revision { workspace, destinations, directory, .. }: &'a Revision,
         request: &'a Request,
         member: &'a Member,
+        shelf: &'a Shelf,
     ) -> Result<Self> {
         let app = workspace.app(request.app.as_str())?;
-        match request.performer.profiles().find(|slug| !app.profiles.contains_key(*slug)) {
+        match request.performer.profiles().find(|slug| shelf.profile(app, slug).is_none()) {
             Some(gone) => Err(Code::NotFound
                 .because(format!("The app {} no longer has the sub-agent {gone}.", app.name))),
-            None => Ok(Self { workspace, app, request, member, directory, destinations }),
+            None => Ok(Self { workspace, app, request, member, directory, destinations, shelf }),
         }
     }
 
     /// A sub-agent's own profile.
     pub(crate) fn profile(self) -> Option<&'a Profile> {
-        self.app.profiles.get(self.request.performer.profile()?)
+        self.shelf.profile(self.app, self.request.performer.profile()?)
+    }
+
+    /// The sub-agents that it can spawn, by slug.
+    pub(crate) fn kinds(self) -> BTreeMap<&'a str, &'a Profile> {
+        self.shelf.profiles(self.app)
+    }
+
+    pub(crate) fn is_mentionable(self, slug: &str) -> bool {
+        self.shelf.is_mentionable(self.app, slug)
+    }
+
+    pub(crate) fn default_kind(self) -> Option<&'a str> {
+        self.shelf.default_profile(self.app)
+    }
+
+    pub(crate) fn model(self) -> &'a str {
+        self.app.model_under(self.profiles())
+    }
+
+    /// The resources in force for this person in an app.
+    pub(crate) fn items(self, app: &'a App) -> Vec<Item<'a>> {
+        self.shelf.items(self.workspace, app)
+    }
+
+    pub(crate) fn outlook(self) -> Outlook<'a> {
+        Outlook {
+            workspace: self.workspace,
+            app: self.app,
+            member: self.member,
+            is_public: self.request.is_public(),
+        }
     }
 
     /// Each profile above a sub-agent limits it too, so it never has more than the one that spawned it.
@@ -52,6 +91,7 @@ impl<'a> Errand<'a> {
         match BuiltIn::named(tool) {
             Some(built_in) => {
                 !self.app.tools_off.contains(&built_in)
+                    && self.has_use_for(built_in)
                     && (UNLISTED.contains(&built_in) || is_listed())
             }
             None => is_listed(),
@@ -81,7 +121,20 @@ impl<'a> Errand<'a> {
         self.destinations.iter().filter(move |place| is_ours && place.is_open_to(&self.app.name))
     }
 
+    fn has_use_for(self, tool: BuiltIn) -> bool {
+        let Request { principal, performer, .. } = self.request;
+        match tool {
+            BuiltIn::AskUser => !self.request.is_unattended(),
+            // A new job takes the approval of a person who is there.
+            BuiltIn::ManageJobs => {
+                let is_person = principal.is_owner() || Principal::is_email(&principal.subject);
+                is_person && *performer == Performer::App && !self.request.is_unattended()
+            }
+            _ => true,
+        }
+    }
+
     fn profiles(self) -> impl Iterator<Item = &'a Profile> {
-        self.request.performer.profiles().filter_map(|slug| self.app.profiles.get(slug))
+        self.request.performer.profiles().filter_map(move |slug| self.shelf.profile(self.app, slug))
     }
 }

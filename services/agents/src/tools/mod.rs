@@ -4,18 +4,20 @@ mod action;
 mod agent_teams;
 pub(crate) mod artifact;
 pub(crate) mod ask_user;
-mod call_agent;
+pub(crate) mod call_agent;
 mod errand;
+mod manage_jobs;
 mod read_more;
 mod request_secret;
+mod resources;
 mod search;
 mod send_message;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use dispatchd_domain::{
-    BuiltIn, CallId, Code, Error, Performer, Request, Result, SubAgent, Timestamp, ToolCall,
-    abridge,
+    Approval, BuiltIn, CallId, Code, Error, Need, Pause, Performer, Request, Result, SubAgent,
+    Timestamp, ToolCall, abridge,
 };
 use dispatchd_models::Tool;
 use dispatchd_telemetry::spans;
@@ -26,10 +28,15 @@ pub(crate) use self::{
     errand::Errand,
     read_more::{cut, shown_bytes},
 };
-use crate::{Agents, remote};
+use crate::{Agents, remote, think::Pinned};
 
 /// Bounds the work that one reply can start.
 const MAX_CALLS_IN_A_REPLY: usize = 64;
+
+const REPEATABLE: Plan = Plan::Run { repeatable: true };
+
+/// How long a built-in tool waits for an approval.
+const APPROVAL_LIFE: Duration = Duration::from_hours(7 * 24);
 
 /// A call that is being planned, and what it has to reckon with.
 struct Planning<'a> {
@@ -66,6 +73,8 @@ pub(crate) fn offered(errand: Errand<'_>) -> Vec<Tool> {
         agent_teams::tool(errand),
         request_secret::tool(errand.app),
         send_message::tool(errand),
+        Some(resources::tool(errand)),
+        Some(manage_jobs::tool()),
     ];
     tools.extend(built_in.into_iter().flatten().filter(|tool| errand.may_use(&tool.name)));
     let last = [(!tools.is_empty()).then(read_more::tool), Some(ask_user::tool())];
@@ -96,7 +105,6 @@ pub(crate) fn plan(
 }
 
 fn plan_one(errand: Errand<'_>, call: &ToolCall, planning: &Planning<'_>) -> Result<Plan> {
-    const REPEATABLE: Plan = Plan::Run { repeatable: true };
     if matches!(errand.request.performer, Performer::Remote(_)) {
         return remote::reflex::plan(errand.request, call);
     }
@@ -118,6 +126,8 @@ fn plan_one(errand: Errand<'_>, call: &ToolCall, planning: &Planning<'_>) -> Res
             request_secret::wanted(errand.app, input).map(|_| REPEATABLE)
         }
         Some(BuiltIn::SendPlatformMessage) => send_message::read(errand, input).map(|_| REPEATABLE),
+        Some(BuiltIn::Resources) => resources::plan(errand, input),
+        Some(BuiltIn::ManageJobs) => manage_jobs::plan(errand, input),
         Some(BuiltIn::ToolSearch) => Ok(Plan::Give(Ok(search::find(errand, input)))),
         Some(BuiltIn::CallTool) => Err(invalid(
             BuiltIn::CallTool,
@@ -128,19 +138,24 @@ fn plan_one(errand: Errand<'_>, call: &ToolCall, planning: &Planning<'_>) -> Res
 }
 
 /// Runs a planned call. It is admitted again, since a pause, a restart or a reload may lie in between.
-pub(crate) async fn run(agents: &Arc<Agents>, request: &Arc<Request>, due: Due) -> Result<Ran> {
+pub(crate) async fn run(agents: &Arc<Agents>, pinned: &Pinned, due: Due) -> Result<Ran> {
+    let request = &pinned.request;
     if let Performer::Remote(connection) = &request.performer {
         // Boxed, or every call would hold room for it.
         return Box::pin(remote::run(agents, request, connection, &due.call)).await;
     }
     let (member, revision) = (agents.member(&request.principal).await?, agents.revision());
-    let errand = Errand::new(&revision, request, &member)?;
+    let errand =
+        Errand::new(&revision, request, &member, pinned.shelf(agents, &member, false).await?)?;
     let input = due.call.target().1;
     let result = match built_in(errand, &due.call)? {
         Some(BuiltIn::RequestSecret) => request_secret::run(agents, errand, input).await,
         Some(BuiltIn::SendPlatformMessage) => {
             send_message::run(agents, errand, &due.id, input).await
         }
+        // Boxed, or every call would hold room for them.
+        Some(BuiltIn::Resources) => Box::pin(resources::run(agents, errand, &due)).await,
+        Some(BuiltIn::ManageJobs) => Box::pin(manage_jobs::run(agents, errand, &due)).await,
         Some(BuiltIn::ReadMore) => read_more::run(agents, &due, input).await,
         Some(_) | None => action::run(agents, errand, &revision.databases, &due).await,
     };
@@ -163,6 +178,24 @@ fn built_in(errand: Errand<'_>, call: &ToolCall) -> Result<Option<BuiltIn>> {
         Some(withheld) => Err(no_such_tool(errand, withheld)),
         None => Ok(BuiltIn::named(name)),
     }
+}
+
+/// For the requester to give. `input` is what they are shown.
+fn approval(tool: BuiltIn, input: Value) -> Approval {
+    Approval {
+        action: tool.to_string(),
+        input,
+        definition: tool.to_string(),
+        repeatable: true,
+        by: None,
+        deliver_to: None,
+    }
+}
+
+/// Holds a built-in tool's call until it is approved.
+fn pause(errand: Errand<'_>, approval: Approval) -> Plan {
+    let end = Timestamp::now().plus(APPROVAL_LIFE);
+    Plan::Pause(Arc::new(Pause::new(errand.request, Need::Approval(approval), Some(end))))
 }
 
 /// Puts a delegated request under the span of the agent that makes it.

@@ -1,20 +1,15 @@
 //! `tool-search` and `call-tool`, which stand in for a long list of actions.
 
-use std::cmp::Reverse;
-
 use dispatchd_domain::BuiltIn;
 use dispatchd_models::Tool;
 use serde_json::{Value, json};
 
 use super::{Errand, action, object_of};
+use crate::rank::Query;
 
 /// Past this many, a list costs more and is chosen from worse than a search.
 const MAX_LISTED: usize = 40;
 const MAX_FOUND: usize = 8;
-/// Keeps a search quick, whatever the model writes.
-const MAX_WORDS: usize = 32;
-/// So that "cancellation" finds `cancel-order`.
-const STEM_BYTES: usize = 6;
 const MAX_NAMES: usize = 1000;
 
 /// The two tools, if the agent has too many actions to list.
@@ -35,40 +30,19 @@ pub(super) fn tools(errand: Errand<'_>) -> Option<Vec<Tool>> {
 }
 
 pub(super) fn find(errand: Errand<'_>, input: &Value) -> String {
-    let query = input["query"].as_str().unwrap_or_default().to_lowercase();
-    let words: Vec<_> = query
-        .split(|c: char| !c.is_alphanumeric())
-        .filter(|word| !word.is_empty())
-        .take(MAX_WORDS)
-        .collect();
-    let texts: Vec<_> = errand
+    let asked = input["query"].as_str().unwrap_or_default();
+    let query = Query::new(asked);
+    let hits = errand
         .actions()
-        .map(|action| (action, action.name.to_lowercase(), action.description.to_lowercase()))
-        .collect();
-
-    // A word counts for more the fewer tools have it, and twice in a name.
-    let mut scores = Vec::from_iter(
-        texts.iter().map(|(_, name, _)| if *name == query.trim() { usize::MAX / 2 } else { 0 }),
-    );
-    for word in words {
-        let stem = word.strip_suffix('s').filter(|stem| stem.len() > 2).unwrap_or(word);
-        let stem = &stem[..stem.floor_char_boundary(STEM_BYTES)];
-        let hits = Vec::from_iter(texts.iter().map(|(_, name, about)| {
-            2 * usize::from(name.contains(stem)) + usize::from(about.contains(stem))
-        }));
-        let weight = texts.len() / hits.iter().filter(|hit| **hit > 0).count().max(1);
-        scores.iter_mut().zip(hits).for_each(|(score, hit)| *score += hit * weight);
-    }
-    let mut ranked: Vec<_> = texts.iter().zip(scores).filter(|(_, score)| *score > 0).collect();
-    ranked.sort_by_key(|(_, score)| Reverse(*score));
-
+        .filter_map(|action| Some((query.hits(&action.name, &action.description)?, action)));
+    let ranked = Vec::from_iter(query.rank(hits.collect()));
     if ranked.is_empty() {
         let names =
             Vec::from_iter(errand.actions().take(MAX_NAMES).map(|action| action.name.as_str()))
                 .join(", ");
-        let lead = if query.trim().is_empty() { "" } else { "No tool matches that. " };
+        let lead = if asked.trim().is_empty() { "" } else { "No tool matches that. " };
         return format!("{lead}Search for one of these names to get its schema: {names}");
     }
-    let found = ranked.into_iter().take(MAX_FOUND).map(|((action, ..), _)| action::tool(action));
+    let found = ranked.into_iter().take(MAX_FOUND).map(action::tool);
     Value::from_iter(found.map(|tool| json!({ "name": tool.name, "description": tool.description, "inputSchema": tool.schema }))).to_string()
 }

@@ -23,6 +23,12 @@ pub(super) fn read<'a>(incoming: &'a Incoming, me: &Me) -> Meaning<'a> {
         What::Press(value) => return Meaning::Press(Press::parse(value)),
         What::Stop => return Meaning::Command(Command::Stop),
     };
+    // A mail is always for us, and its program may add a line below a command.
+    if said.mail.is_some() {
+        let command =
+            said.text.lines().next().and_then(|line| Command::parse(line.strip_prefix('/')?, true));
+        return command.map_or_else(|| Meaning::Message(said, said.text.clone()), Meaning::Command);
+    }
     let (text, is_named) = without_mentions(&said.text, &me.handle);
     let is_named = is_named || said.is_mention;
     let is_reply = said.replies_to.as_ref().is_some_and(|author| me.ids.contains(author));

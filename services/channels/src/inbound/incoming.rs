@@ -58,6 +58,20 @@ pub(crate) struct Said {
     pub(crate) quoted: Option<Quote>,
     pub(crate) files: Vec<Attachment>,
     pub(crate) album: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) mail: Option<Box<MailText>>,
+}
+
+/// What a mail has besides its sender's own words.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct MailText {
+    pub(crate) subject: String,
+    /// The earlier mails that it quotes or forwards.
+    pub(crate) quoted: String,
+    /// How much of that may be news to a conversation that has had the thread so far.
+    pub(crate) new_bytes: usize,
+    /// Why it cannot be read.
+    pub(crate) fault: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -65,7 +79,7 @@ pub(crate) struct Attachment {
     pub(crate) name: String,
     pub(crate) media_type: String,
     pub(crate) size: Option<u64>,
-    /// Its address or its id.
+    /// Its address, its id, or for a mail's its bytes in base64.
     pub(crate) source: String,
     /// Whether all but its `source` must still be asked for.
     #[serde(default)]
@@ -96,7 +110,7 @@ impl Arrival {
             .into_iter()
             .chain(thread)
             .chain(asked)
-            .all(|id| id.len() <= 64 && check_label("an id", id).is_ok())
+            .all(|id| id.len() <= Address::MAX_ID_BYTES && check_label("an id", id).is_ok())
             && keys.iter().all(|key| check_label("an id", key).is_ok());
         // A button must be answered within moments, whatever is being fetched for a message.
         let is_press = matches!(incoming.what, What::Press(_) | What::Stop);

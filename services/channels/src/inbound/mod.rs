@@ -16,17 +16,19 @@ use dispatchd_telemetry::{
     metrics::{self, Source},
     spans,
 };
+use dispatchd_workspace::ChannelKind;
 
-pub(crate) use self::incoming::{Arrival, Attachment, Incoming, Press, Quote, Said, What};
+pub(crate) use self::incoming::{
+    Arrival, Attachment, Incoming, MailText, Press, Quote, Said, What,
+};
 pub use self::who::{LINK_CODE_LIFE, LinkCode};
 use self::{addressing::Meaning, command::Command};
 use crate::{
     Channels,
-    bot::Bot,
+    bot::{Bot, MAILS_AT_ONCE},
     courier::Job,
     failure::{Kind, Result},
     platform::Me,
-    text::escape,
 };
 
 /// An album has no count and no end marker, so it is over when nothing has come for this long.
@@ -199,6 +201,19 @@ impl Intake<'_> {
                 .take(&format!("{} {}", self.user(), self.incoming.address))
                 .is_err());
         }
+        if self.bot.channel().kind() == ChannelKind::Mail
+            && self.bot.mails.take(self.user()).is_err()
+        {
+            let text = format!(
+                "You have sent more than {MAILS_AT_ONCE} mails in a short time, as a program in a loop would, so I am skipping some, from this one \
+                 on. I take one more every 15 minutes."
+            );
+            let hour = self.id.generated_at().0 / 3_600_000;
+            return self
+                .tell_once(&format!("loop {} {hour}", self.user()), &text)
+                .await
+                .map(|()| true);
+        }
         if self.bot.flood.take(self.user()).is_ok() {
             return Ok(false);
         }
@@ -230,7 +245,7 @@ impl Intake<'_> {
         if whisper.is_some() || *is_from_bot {
             return self.whisper(text).await;
         }
-        let posting = Posting::new(address.clone(), Letter::Text(escape(text)));
+        let posting = Posting::new(address.clone(), Letter::Plain(text.to_owned()));
         Ok(self
             .channels
             .store()

@@ -7,6 +7,7 @@ use dispatchd_domain::{
 };
 use dispatchd_identity::{Member, token_hash};
 use dispatchd_store::ChatIdentity;
+use dispatchd_workspace::ChannelKind;
 use rand::seq::IndexedRandom;
 
 use super::Intake;
@@ -71,6 +72,7 @@ impl Intake<'_> {
         let team = self.incoming.address.answering.as_ref().and_then(|asked| asked.team.as_ref());
         match known {
             Some(known) if known.by_code => Ok(Ok(known.subject)),
+            _ if channel.kind() == ChannelKind::Mail => self.correspondent().await,
             _ if team.is_some_and(|team| !self.allows_team(team)) => Ok(Err(self.foreign(team))),
             Some(known) if known.updated_at.plus(VOUCHED_FOR) > Timestamp::now() => {
                 Ok(Ok(known.subject))
@@ -81,6 +83,27 @@ impl Intake<'_> {
             },
             None => self.ask_platform(None).await,
         }
+    }
+
+    /// The whole world can send a mail that is truly its own, so that alone lets nobody join.
+    async fn correspondent(&self) -> Who<String> {
+        let (channel, email, workspace) =
+            (self.bot.channel(), self.user(), &self.channels.agents().revision().workspace);
+        let domain = email.rsplit_once('@').map_or("", |(_, domain)| domain);
+        let is_ours =
+            workspace.people.domains.as_ref().is_some_and(|domains| domains.contains(domain));
+        Ok(match is_ours || self.is_member(email).await? {
+            true => Ok(email.to_owned()),
+            false if channel.allow_guests => Ok(format!("{GUEST_PREFIX}{}:{email}", channel.name)),
+            false => Err(format!(
+                "I do not know {email}, so I cannot help. An admin can add you with dispatchd users add."
+            )),
+        })
+    }
+
+    async fn is_member(&self, subject: &str) -> Result<bool> {
+        let is_named = self.channels.agents().revision().workspace.people.names(subject);
+        Ok(is_named || self.channels.store().member_get(DEFAULT_ORG, subject).await?.is_some())
     }
 
     async fn ask_platform(&self, known_as: Option<&str>) -> Who<String> {
@@ -130,8 +153,7 @@ impl Intake<'_> {
         if is_own && !profile.is_restricted {
             return Ok(true);
         }
-        let is_member = self.channels.agents().revision().workspace.people.names(&person.subject)
-            || self.channels.store().member_get(DEFAULT_ORG, &person.subject).await?.is_some();
+        let is_member = self.is_member(&person.subject).await?;
         Ok(if is_own { is_member } else { !is_member || known_as == Some(&person.subject) })
     }
 

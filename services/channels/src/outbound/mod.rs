@@ -46,6 +46,7 @@ impl Job<'_> {
             Letter::Answer(Outcome::Failed(error)) => {
                 text(&format!("I could not finish this. {}", escape(&error.message)))
             }
+            Letter::Plain(plain) => text(&escape(plain)),
             Letter::Answer(Outcome::Canceled) => text("Stopped."),
             Letter::File(file) => Contents { file: Some(file.clone()), ..Contents::default() },
             Letter::Card(pause) => match self.pause(pause).await? {
@@ -91,7 +92,7 @@ impl Job<'_> {
                             put(bot, to, draft, Message { buttons, ..message(piece, &mark, to) })
                                 .await
                         }
-                        (None, Some(file)) => bot.platform.upload(to, file).await,
+                        (None, Some(file)) => bot.platform.upload(to, file, &mark).await,
                         (None, None) => break,
                     };
                     sent.inspect_err(|failure| self.parcel.unsure = failure.kind == Kind::Unknown)?

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use dispatchd_domain::{
-    Address, DEFAULT_ORG, GROUP_PREFIX, Letter, Need, Paging, Principal, Proof,
+    ADMINS, Address, DEFAULT_ORG, GROUP_PREFIX, Letter, Need, Paging, Principal, Proof,
 };
 use dispatchd_identity::Member;
 use dispatchd_store::{Fate, PauseRecord, Posting};
+use dispatchd_workspace::ChannelKind;
 
 use crate::{
     bot::Bot,
@@ -58,7 +59,11 @@ impl Job<'_> {
         let origin = root.and_then(|root| root.task.request.chat.clone());
         let mut bots = self.channels.roster.working();
         bots.sort_by_key(|bot| {
-            origin.as_ref().is_none_or(|origin| origin.channel != bot.channel().name)
+            // A mail has no buttons.
+            (
+                bot.channel().kind() == ChannelKind::Mail,
+                origin.as_ref().is_none_or(|origin| origin.channel != bot.channel().name),
+            )
         });
 
         let (mut missed, mut has_asked) = (None, false);
@@ -100,6 +105,10 @@ impl Job<'_> {
                 Some(group) => {
                     named.extend(people.groups.get(group).into_iter().flatten().cloned());
                     named.extend(store.group_members(DEFAULT_ORG, group).await?);
+                }
+                None if entry == ADMINS => {
+                    named.extend(people.admins.iter().cloned());
+                    named.extend(store.member_admins(DEFAULT_ORG).await?);
                 }
                 None => drop(named.insert(entry.clone())),
             }

@@ -79,7 +79,7 @@ fn event(channel: &str, envelope: &Value) -> Option<Arrival> {
     };
     let (is_from_bot, user) = (bot.is_some(), bot.or_else(|| text(&event["user"]))?);
     let team = text(&event["user_team"]).or_else(|| text(&event["team"]));
-    let answering = Some(Answering { message: ts, user, team });
+    let answering = Some(Answering { mail: None, message: ts, user, team });
     let address =
         Address { channel: channel.to_owned(), chat, thread: Some(thread), shared, answering };
     let installation = text(&installed["team_id"]).or_else(|| text(&installed["enterprise_id"]));
@@ -98,7 +98,8 @@ fn press(channel: &str, payload: &Value) -> Option<Arrival> {
     );
     let keys = Vec::from_iter(text(&action["action_ts"]).map(|at| format!("press {user} {at}")));
     let thread = text(&payload["message"]["thread_ts"]).unwrap_or_else(|| message.clone());
-    let answering = Some(Answering { message, user, team: text(&payload["user"]["team_id"]) });
+    let answering =
+        Some(Answering { mail: None, message, user, team: text(&payload["user"]["team_id"]) });
     let address = Address {
         channel: channel.to_owned(),
         shared: !chat.starts_with('D'),
@@ -129,7 +130,7 @@ fn command(channel: &str, form: &Value) -> Option<Arrival> {
     let is_ours = ["help", "new", "stop", "status", "link"].contains(&name);
     let (chat, user) = (text(&form["channel_id"])?, text(&form["user_id"])?);
     let keys = Vec::from_iter(text(&form["trigger_id"]).map(|id| format!("command {id}")));
-    let answering = Some(Answering { message: name.to_owned(), user, team: None });
+    let answering = Some(Answering { mail: None, message: name.to_owned(), user, team: None });
     let address = Address {
         channel: channel.to_owned(),
         shared: !chat.starts_with('D'),

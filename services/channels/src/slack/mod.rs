@@ -36,6 +36,8 @@ use crate::{
         Platform, Profile, RECHECK, Status, fetch,
     },
 };
+use dispatchd_workspace::CredentialKey;
+use url::Url;
 
 /// So that a stranger's messages do not each cost a call.
 const PROFILE_LIFE: Duration = Duration::from_secs(60);
@@ -51,14 +53,13 @@ pub(crate) struct Slack {
 }
 
 impl Slack {
-    pub(crate) fn new(http: Http, makings: &Makings) -> dispatchd_domain::Result<Self> {
+    pub(crate) fn new(http: Http, api: &Url, makings: &Makings) -> dispatchd_domain::Result<Self> {
         Ok(Self {
             channel: makings.channel.name.clone(),
-            api: Api::new(http, makings.channel.api_url.clone(), &makings.bot_token)?,
-            signing_secret: makings.hook_secret.clone(),
+            api: Api::new(http, api.clone(), makings.required(CredentialKey::BotToken)?)?,
+            signing_secret: makings.secret(CredentialKey::SigningSecret).cloned(),
             app_token: makings
-                .app_token
-                .as_ref()
+                .secret(CredentialKey::AppToken)
                 .map(|token| api::bearer("appToken", token))
                 .transpose()?,
             webhook_url: makings.webhook_url.clone(),
@@ -99,7 +100,7 @@ impl Platform for Slack {
         let payload = events::payload_of(hook.body);
         let answer = (payload["type"] == "url_verification")
             .then(|| json!({ "challenge": payload["challenge"] }));
-        Ok(Hooked { arrival: events::read(&self.channel, &payload), answer })
+        Ok(Hooked { arrival: events::read(&self.channel, &payload), answer, event: None })
     }
 
     async fn listen(&self, ear: &Ear) -> Result<()> {
@@ -186,7 +187,7 @@ impl Platform for Slack {
         self.api.call("chat.update", arguments).await.map(drop)
     }
 
-    async fn upload(&self, to: &Address, file: &File) -> Result<Posted> {
+    async fn upload(&self, to: &Address, file: &File, _mark: &str) -> Result<Posted> {
         self.send_file(to, file).await
     }
 
@@ -232,8 +233,8 @@ impl Platform for Slack {
         self.api.call("agents.sessions.setStatus", arguments).await.map(drop)
     }
 
-    fn draft(self: Arc<Self>, to: &Address) -> Box<dyn Draft> {
-        Box::new(Stream::new(self, to.clone()))
+    fn draft(self: Arc<Self>, to: &Address) -> Option<Box<dyn Draft>> {
+        Some(Box::new(Stream::new(self, to.clone())))
     }
 
     async fn close_draft(

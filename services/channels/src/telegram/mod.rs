@@ -24,7 +24,7 @@ use self::{
 use crate::{
     bot::{Ear, Makings},
     failure::{Kind, Result},
-    inbound::{Attachment, Quote},
+    inbound::Attachment,
     json::text,
     pace::Urgency,
     platform::{
@@ -32,6 +32,8 @@ use crate::{
         RECHECK, Status,
     },
 };
+use dispatchd_workspace::CredentialKey;
+use url::Url;
 
 const COMMANDS: [(&str, &str); 5] = [
     ("help", "What I can do"),
@@ -55,19 +57,20 @@ pub(crate) struct Telegram {
 }
 
 impl Telegram {
-    pub(crate) fn new(http: Http, makings: &Makings) -> dispatchd_domain::Result<Self> {
+    pub(crate) fn new(http: Http, api: &Url, makings: &Makings) -> dispatchd_domain::Result<Self> {
         let fits = |secret: &str| {
             secret.len() <= 256
                 && secret.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
         };
-        if makings.hook_secret.as_ref().is_some_and(|secret| !fits(secret.expose())) {
+        let webhook_secret = makings.secret(CredentialKey::WebhookSecret).cloned();
+        if webhook_secret.as_ref().is_some_and(|secret| !fits(secret.expose())) {
             return Err(Code::Misconfigured
                 .because("`webhookSecret` must be 1 to 256 of A-Z, a-z, 0-9, _ and -."));
         }
         Ok(Self {
             channel: makings.channel.name.clone(),
-            api: Api::new(http, makings.channel.api_url.clone(), makings.bot_token.clone())?,
-            webhook_secret: makings.hook_secret.clone(),
+            api: Api::new(http, api.clone(), makings.required(CredentialKey::BotToken)?.clone())?,
+            webhook_secret,
             webhook_url: makings.webhook_url.clone(),
             me: OnceCell::new(),
             has_registered: OnceCell::new(),
@@ -106,18 +109,19 @@ impl Telegram {
 
 #[async_trait]
 impl Platform for Telegram {
-    fn hook(&self, Hook { header, body }: Hook<'_>) -> dispatchd_domain::Result<Hooked> {
+    fn hook(&self, hook @ Hook { body, .. }: Hook<'_>) -> dispatchd_domain::Result<Hooked> {
         let no_webhook = || {
             Code::NotFound.because("This channel has no webhookSecret, so it takes no webhooks.")
         };
         let secret = self.webhook_secret.as_ref().ok_or_else(no_webhook)?.expose();
-        let given = header("x-telegram-bot-api-secret-token").unwrap_or_default();
+        let given = hook.header("x-telegram-bot-api-secret-token").unwrap_or_default();
         if !bool::from(given.as_bytes().ct_eq(secret.as_bytes())) {
             return Err(Code::Unauthenticated.because("X-Telegram-Bot-Api-Secret-Token is missing, or is not the channel's webhookSecret."));
         }
         // Telegram would send one that is refused again and again, and none behind it meanwhile.
         let update = serde_json::from_slice(body).unwrap_or_default();
         Ok(Hooked {
+            event: None,
             arrival: updates::read(&self.channel, self.api.bot_id(), &update),
             answer: None,
         })
@@ -156,11 +160,6 @@ impl Platform for Telegram {
         Ok(Profile::default())
     }
 
-    /// A bot cannot read a chat back.
-    async fn backlog(&self, _thread: &Address, _heard: Option<&str>) -> Result<Vec<Quote>> {
-        Ok(Vec::new())
-    }
-
     async fn download(&self, file: &Attachment, max_bytes: usize) -> Result<Vec<u8>> {
         let path =
             text(&self.api.call("getFile", json!({ "file_id": file.source })).await?["file_path"]);
@@ -192,7 +191,7 @@ impl Platform for Telegram {
         self.owed(&posted.chat, "editMessageText", arguments).await.map(drop)
     }
 
-    async fn upload(&self, to: &Address, file: &File) -> Result<Posted> {
+    async fn upload(&self, to: &Address, file: &File, _mark: &str) -> Result<Posted> {
         let (mut arguments, bytes) = (json!({}), file.bytes()?);
         place(&mut arguments, to, to.shared);
         let call = Call {
@@ -229,8 +228,8 @@ impl Platform for Telegram {
         self.uncounted(&at.chat, method, arguments).await
     }
 
-    fn draft(self: Arc<Self>, to: &Address) -> Box<dyn Draft> {
-        Box::new(Preview::new(self, to.clone()))
+    fn draft(self: Arc<Self>, to: &Address) -> Option<Box<dyn Draft>> {
+        Some(Box::new(Preview::new(self, to.clone())))
     }
 
     /// It never becomes the answer: an edit that was still on its way could land on top of that.

@@ -43,6 +43,7 @@ pub(super) fn read(channel: &str, bot: &str, update: &Value) -> Option<Arrival> 
     };
     let is_topic = place["is_topic_message"] == true || matches!(what, What::Stop);
     let answering = Answering {
+        mail: None,
         message: id(&place["message_id"]).unwrap_or_else(|| "0".to_owned()),
         user: id(&sender["id"])?,
         team: None,

@@ -1,12 +1,16 @@
 //! Markdown, for every platform.
 
+mod plain;
 #[cfg(test)]
 pub(crate) mod samples;
 mod split;
 
 use pulldown_cmark::{Options, Parser};
 
-pub(crate) use self::split::{cut, split};
+pub(crate) use self::{
+    plain::plain,
+    split::{cut, split},
+};
 
 /// It has no width, and keeps a platform from reading what is around it as a mention.
 pub(crate) const WORD_JOINER: char = '\u{2060}';

@@ -2,7 +2,7 @@ use dispatchd_admin::{ChannelView, DestinationOrder};
 use dispatchd_channels::{Finding, Grade};
 use dispatchd_domain::{Code, Destination, Result, abridge};
 use dispatchd_store::{ChatIdentity, Health, ParcelRecord, ParcelState, Parked};
-use dispatchd_workspace::{Channel, ChannelSettings, Credential};
+use dispatchd_workspace::{Channel, ChannelSettings, CredentialKey};
 use tonic::Request;
 
 use super::{Api, Reply};
@@ -215,6 +215,7 @@ fn settings(given: v1::ChannelSettings) -> ChannelSettings {
         users: Some(given.users),
         allow_teams: Some(given.allow_teams).filter(|teams| !teams.is_empty()),
         allow_guests: Some(given.allow_guests),
+        ..ChannelSettings::default()
     }
 }
 
@@ -253,10 +254,13 @@ fn channel(ChannelView { listed, backlog }: ChannelView) -> v1::Channel {
     use v1::channel::Health::{Failing, Listening, Unspecified};
     let (node, health) =
         listed.record.map(|record| (record.listener, record.health)).unwrap_or_default();
+    let is_bot = listed.channel.as_ref().is_ok_and(|channel| channel.api_url().is_some());
     let (health, detail) = match (&listed.channel, health) {
         (Err(error), _) => (Failing, error.message.clone()),
         (_, Some(Health::Failing(cause))) => (Failing, cause),
-        (_, Some(Health::Listening(name))) => (Listening, format!("@{name}")),
+        (_, Some(Health::Listening(name))) => {
+            (Listening, if is_bot { format!("@{name}") } else { name })
+        }
         (_, None) => (Unspecified, String::new()),
     };
     v1::Channel {
@@ -273,20 +277,17 @@ fn channel(ChannelView { listed, backlog }: ChannelView) -> v1::Channel {
 }
 
 fn shown(channel: Channel) -> v1::ChannelSettings {
-    let name = |credential: Option<&Credential>| match credential {
-        Some(Credential::Vaulted(name)) => name.to_string(),
-        Some(Credential::Given(_)) | None => String::new(),
+    let name = |key| {
+        texts(channel.secrets().filter(|(known, _)| *known == key).map(|(_, name)| name)).concat()
     };
-    let hook_secret =
-        |kind: &str| name(channel.hook_secret.as_ref().filter(|_| channel.kind.as_str() == kind));
     v1::ChannelSettings {
-        kind: channel.kind.as_str().to_owned(),
+        kind: channel.kind().as_str().to_owned(),
         app: channel.app.to_string(),
-        bot_token: name(Some(&channel.bot_token)),
-        signing_secret: hook_secret("slack"),
-        app_token: name(channel.app_token.as_ref()),
-        webhook_secret: hook_secret("telegram"),
-        api_url: channel.api_url.as_str().trim_end_matches('/').to_owned(),
+        bot_token: name(CredentialKey::BotToken),
+        signing_secret: name(CredentialKey::SigningSecret),
+        app_token: name(CredentialKey::AppToken),
+        webhook_secret: name(CredentialKey::WebhookSecret),
+        api_url: channel.api_url().unwrap_or_default().to_owned(),
         allow_teams: texts(&channel.allow_teams),
         allow_guests: channel.allow_guests,
         users: channel.users,

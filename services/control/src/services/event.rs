@@ -1,8 +1,8 @@
-use dispatchd_admin::{Publication, RememberedEvent};
+use dispatchd_admin::{Emission, Publication, RememberedEvent};
 use dispatchd_store::{EventFilter, Sighting};
 use tonic::Request;
 
-use super::{Api, Reply};
+use super::{Api, Reply, job::run_state};
 use crate::{
     v1::{self, event_service_server::EventService},
     wire::{given, owned, page, paging, time},
@@ -29,6 +29,29 @@ impl EventService for Api {
                 duplicate: receipt.sighting != Sighting::First,
                 mismatch: receipt.sighting == Sighting::Mismatch,
             })
+        })
+        .await
+    }
+
+    async fn emit_event(
+        &self,
+        request: Request<v1::EmitEventRequest>,
+    ) -> Reply<v1::EmitEventResponse> {
+        self.answer(request, |session, event| async move {
+            let emission = Emission {
+                name: &event.name,
+                source: &event.source,
+                id: &event.id,
+                data_json: &event.data_json,
+            };
+            let runs = session.event_emit(emission).await?;
+            let duplicate = runs.is_none();
+            let firings = runs.into_iter().flatten().map(|fired| v1::Firing {
+                job: fired.job,
+                run_id: fired.run.to_string(),
+                state: run_state(fired.state).into(),
+            });
+            Ok(v1::EmitEventResponse { duplicate, firings: firings.collect() })
         })
         .await
     }

@@ -4,16 +4,19 @@ use dispatchd_admin::{Group, TokenOrder};
 use dispatchd_domain::{Code, Result, Role, Scope};
 use dispatchd_identity::Member;
 use dispatchd_store::{Org, Token};
+use futures::TryStreamExt;
 use tonic::Request;
 
-use super::{Api, Reply};
+use super::{Api, Replies, Reply};
 use crate::{
     v1::{self, identity_service_server::IdentityService},
-    wire::{given, page, paging, texts, time, unknown_value},
+    wire::{given, number, page, paging, texts, time, unknown_value},
 };
 
 #[tonic::async_trait]
 impl IdentityService for Api {
+    type ExportMemberStream = Replies<v1::MemberRecord>;
+
     async fn get_caller(&self, request: Request<v1::GetCallerRequest>) -> Reply<v1::Caller> {
         self.answer(request, |session, _| async move {
             let caller = session.caller();
@@ -77,6 +80,34 @@ impl IdentityService for Api {
                 .member_update(&update.subject, role(update.role)?, update.disabled)
                 .await
                 .map(member)
+        })
+        .await
+    }
+
+    async fn export_member(
+        &self,
+        request: Request<v1::ExportMemberRequest>,
+    ) -> Reply<Self::ExportMemberStream> {
+        self.answer(request, |session, export| async move {
+            let rows = session.member_export(&export.subject).await?;
+            Ok(self.replies(rows.map_ok(|(kind, row)| v1::MemberRecord {
+                kind: kind.to_owned(),
+                json: row.to_string(),
+            })))
+        })
+        .await
+    }
+
+    async fn erase_member(
+        &self,
+        request: Request<v1::EraseMemberRequest>,
+    ) -> Reply<v1::EraseMemberResponse> {
+        self.answer(request, |session, erase| async move {
+            let erasure = session.member_erase(&erase.subject).await?;
+            Ok(v1::EraseMemberResponse {
+                deleted_count: number(erasure.rows),
+                declared: erasure.is_declared,
+            })
         })
         .await
     }

@@ -6,6 +6,8 @@ mod audit;
 mod channel;
 mod event;
 mod identity;
+mod job;
+mod resource;
 mod task;
 mod vault;
 
@@ -51,13 +53,17 @@ macro_rules! scoped {
 scoped! {
     with_organization:
         AddGroupMemberRequest CancelTaskRequest CreateMemberRequest CreateServiceAccountRequest
-        CreateTokenRequest DecideApprovalRequest DeleteSecretRequest DeleteServiceAccountRequest
-        DenyGrantRequestRequest ExportAuditRecordsRequest ExtendTaskRequest GetApprovalRequest
-        GetEventRequest GetTaskTreeRequest GrantSecretRequest InvokeRequest ListApprovalsRequest
+        CreateTokenRequest DecideApprovalRequest DeleteResourceRequest DeleteSecretRequest
+        DeleteServiceAccountRequest DenyGrantRequestRequest EmitEventRequest EraseMemberRequest
+        ExportAuditRecordsRequest ExportMemberRequest ExtendTaskRequest GetApprovalRequest
+        GetEffectiveResourceRequest GetEventRequest GetJobRequest GetPromptRequest
+        GetResourceRequest GetTaskTreeRequest GrantSecretRequest InvokeRequest ListApprovalsRequest
         ListAuditRecordsRequest ListEventsRequest ListGrantRequestsRequest ListGroupsRequest
-        ListMembersRequest ListSecretsRequest ListTasksRequest ListTokensRequest ListUsageRequest
-        PublishEventRequest RemoveGroupMemberRequest RevokeSecretRequest RevokeTokenRequest
-        SetSecretRequest UpdateMemberRequest WatchTaskRequest;
+        ListJobRunsRequest ListJobsRequest ListMembersRequest ListResourceVersionsRequest
+        ListResourcesRequest ListSecretsRequest ListTasksRequest ListTokensRequest ListUsageRequest
+        PublishEventRequest RemoveGroupMemberRequest RestoreResourceRequest RevokeSecretRequest
+        RevokeTokenRequest RunJobRequest SetSecretRequest ShareResourceRequest UpdateMemberRequest
+        WatchTaskRequest WriteResourceRequest;
     without:
         CreateChannelRequest CreateLinkCodeRequest CreateOrganizationRequest DeleteChannelRequest
         DeleteDestinationRequest DeleteIdentityRequest Destination DiscardDeliveriesRequest GetAppRequest

@@ -7,6 +7,7 @@ use dispatchd_domain::{Code, Result, Role};
 
 use super::{
     channels::Channels,
+    resources::{JobFilter, Jobs, Prompt, ResourceFilter, Resources},
     values::{Limit, Period, amount, span},
 };
 
@@ -63,12 +64,32 @@ Examples:
   dispatchd channels test
   dispatchd channels outbox --state parked")]
     Channels(Noun<Unfiltered, Channels>),
-    /// Publish an event to an app, and see which have come twice
+    /// Send an event to an app or to jobs, and see which have come twice
     #[command(after_help = "\
 Examples:
   dispatchd events publish billing \"A payment failed\" --source stripe --id evt_1 --data '{\"order\": 1042}'
   dispatchd events --duplicated")]
     Events(Noun<EventFilter, Events>),
+    /// Keep instructions, skills, memory, sub-agents and jobs, for one person or for all
+    #[command(after_help = "\
+Examples:
+  dispatchd resources write skills/triage/SKILL.md --as ana@example.com < SKILL.md
+  dispatchd resources write instructions/tone.md --scope shared < tone.md
+  dispatchd resources effective instructions/tone.md --app billing --as ana@example.com")]
+    Resources(Noun<ResourceFilter, Resources>),
+    /// Show what a turn's prompt is made of, with the size of each part
+    #[command(after_help = "\
+Examples:
+  dispatchd prompt billing --as ana@example.com
+  dispatchd prompt --task ID --full")]
+    Prompt(Prompt),
+    /// List and run jobs, and see their history
+    #[command(after_help = "\
+Examples:
+  dispatchd jobs
+  dispatchd jobs run billing/daily-digest
+  dispatchd jobs history dispatch/standup --user ana@example.com")]
+    Jobs(Noun<JobFilter, Jobs>),
     /// Read who did what, through which agents
     #[command(after_help = "\
 Examples:
@@ -209,6 +230,15 @@ pub(crate) enum Users {
     Disable { who: String },
     /// Let them in again
     Enable { who: String },
+    /// Print all that is stored about them, as lines of JSON
+    Export { who: String },
+    /// Delete them with their conversations, resources, jobs and secrets. The audit log stays
+    Erase {
+        who: String,
+        /// Do it. It cannot be undone
+        #[arg(long)]
+        yes: bool,
+    },
     /// Remove a service account, with its tokens
     Delete {
         #[arg(value_name = "service:NAME")]
@@ -321,6 +351,8 @@ pub(crate) enum Events {
     Show { source: String, id: String },
     /// Make a task of one, unless its source and id have been seen
     Publish(Publish),
+    /// Fire the jobs that wait for one, unless its source and id have been seen
+    Emit(Emit),
 }
 
 #[derive(Args, Default, PartialEq)]
@@ -353,6 +385,21 @@ pub(crate) struct Publish {
     /// Any name for a conversation. Events that share one reach the model in order
     #[arg(long, value_name = "ID")]
     pub(crate) context_id: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct Emit {
+    /// What jobs wait for, such as order.paid
+    pub(crate) name: String,
+    /// Any name for where it came from
+    #[arg(long)]
+    pub(crate) source: String,
+    /// Its id at that source
+    #[arg(long)]
+    pub(crate) id: String,
+    /// Its data, or - to read that from stdin
+    #[arg(long, value_name = "JSON")]
+    pub(crate) data: Option<String>,
 }
 
 #[derive(Args)]

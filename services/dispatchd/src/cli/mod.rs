@@ -2,6 +2,7 @@
 
 pub(crate) mod admin;
 pub(crate) mod channels;
+pub(crate) mod resources;
 mod values;
 
 use std::{ffi::OsString, net::SocketAddr, path::PathBuf, time::Duration};
@@ -139,6 +140,13 @@ Examples:
 A field that shares its name with an option, such as `model`, goes in --input."
     )]
     Action(Action),
+    /// Run the apps' evals, with mocked actions and databases of their own
+    #[command(after_help = "\
+Examples:
+  dispatchd eval
+  dispatchd eval billing --model anthropic:NAME --repeat 5 --junit evals.xml
+  dispatchd eval late-parcel --from-task ID")]
+    Eval(Eval),
     #[command(flatten)]
     Admin(admin::Admin),
     /// Bring dispatchd's tables and the apps' up to date, as `serve` does at its start
@@ -275,6 +283,25 @@ pub(crate) struct Action {
     pub(crate) input: Option<String>,
     #[arg(skip)]
     pub(crate) fields: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+pub(crate) struct Eval {
+    /// Only this app's, or only this one. With --from-task, the new one's name
+    #[arg(value_name = "APP[/NAME]")]
+    pub(crate) target: Option<String>,
+    /// How many times to run each [default: its file's `repeat`, or 1]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1000))]
+    pub(crate) repeat: Option<u32>,
+    /// The model in dispatchd.yaml that judges [default: the one named judge, or else default]
+    #[arg(long, value_name = "NAME")]
+    pub(crate) judge: Option<String>,
+    /// Write the results to this file too, as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    pub(crate) junit: Option<PathBuf>,
+    /// Run nothing, and write an eval that expects what this task did
+    #[arg(long, value_name = "ID", conflicts_with_all = ["repeat", "judge", "junit"])]
+    pub(crate) from_task: Option<String>,
 }
 
 impl Cli {

@@ -4,6 +4,7 @@ mod backup;
 mod chat;
 mod check;
 mod doctor;
+mod eval;
 mod init;
 mod invoke;
 mod login;
@@ -36,6 +37,7 @@ pub(crate) async fn run(settings: &Settings, command: Command) -> Result<ExitCod
                 .await
                 .map(|()| true)?
         }
+        Command::Eval(eval) => eval::run(settings, eval).await?,
         Command::Admin(command) => admin::run(settings, command).await?,
         Command::Migrate => migrate::run(settings).await.map(|()| true)?,
         Command::Backup { dir } => backup::back_up(settings, &dir).await.map(|()| true)?,

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use dispatchd_domain::{Address, GROUP_PREFIX, SERVICE_PREFIX};
+use dispatchd_domain::{GROUP_PREFIX, SERVICE_PREFIX};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -16,9 +16,9 @@ use sha2::{Digest, Sha256};
 use crate::{
     Allow, Expression, People, Schema,
     document::Document,
-    is_plain_name,
+    job::recipient,
     limits::Quantity,
-    problem::{Flaw, flaw, unknown},
+    problem::{flaw, unknown},
 };
 
 const DEFAULT_EXPIRY: Duration = Duration::from_hours(7 * 24);
@@ -109,9 +109,12 @@ impl Gate {
 
         let ApprovalFile { by, deliver_to, expires } = approval.unwrap_or_default();
         let deliver_to = deliver_to
-            .and_then(|to| document.check("/approval/deliverTo", place_to_ask(to.trim())));
+            .and_then(|to| document.check("/approval/deliverTo", recipient(&to)))
+            .map(|to| to.to_string());
         let by = by.map(|list| approvers(document, &list, people));
-        let expires = expires.and_then(|given| document.check("/approval/expires", expiry(&given)));
+        let expires = expires.and_then(|given| {
+            document.check("/approval/expires", given.days_with_unit(LONGEST_EXPIRY_DAYS))
+        });
         let condition = match condition? {
             Condition::Flag(false) => return None,
             Condition::Flag(true) => None,
@@ -153,26 +156,6 @@ fn compile(
         Expression::compile(source, &["input", "user"])
             .map_err(|wrong| flaw(wrong.message, remedy)),
     )
-}
-
-/// Channels and destinations can be added while the server runs, so only its form is checked.
-fn place_to_ask(to: &str) -> Result<String, Flaw> {
-    match to.parse::<Address>() {
-        Err(error) if !is_plain_name(to) => {
-            Err(flaw(error.message, "Give that, or the name of a saved destination."))
-        }
-        _ => Ok(to.to_owned()),
-    }
-}
-
-/// Elsewhere a bare number is seconds, which nobody means here.
-fn expiry(given: &Quantity) -> Result<Duration, Flaw> {
-    match given {
-        Quantity::Bare(number) => {
-            Err(flaw(format!("`{number}` has no unit"), "Write it like 30m, 72h or 7d."))
-        }
-        Quantity::Text(_) => given.days(LONGEST_EXPIRY_DAYS),
-    }
 }
 
 fn approvers(

@@ -3,12 +3,13 @@ use dispatchd_domain::Result;
 
 use super::{
     Api, got,
+    jobs::run_state,
     table::{Row, aligned, time},
     tasks,
 };
 use crate::{
-    cli::admin::{EventFilter, Events, Publish},
-    input,
+    cli::admin::{Emit, EventFilter, Events, Publish},
+    input, output,
     settings::Settings,
 };
 
@@ -17,6 +18,10 @@ pub(super) async fn run(settings: &Settings, verb: Events) -> Result<()> {
         Events::List(filter) => Api::with(settings, async |api| list(api, &filter).await).await,
         Events::Show { source, id } => {
             Api::with(settings, async |api| show(api, source, id).await).await
+        }
+        Events::Emit(mut event) => {
+            event.data = event.data.as_deref().map(input::text).transpose()?;
+            Api::with(settings, async |api| emit(api, event).await).await
         }
         Events::Publish(mut event) => {
             event.text = event.text.as_deref().map(input::text).transpose()?;
@@ -81,6 +86,29 @@ async fn publish(api: &Api<'_>, event: Publish) -> Result<()> {
         tasks::follow(api, receipt.task_id, tasks::until_paused).await?;
     }
     Ok(())
+}
+
+async fn emit(api: &Api<'_>, Emit { name, source, id, data }: Emit) -> Result<()> {
+    let emit = v1::EmitEventRequest {
+        organization: api.org(),
+        name,
+        source,
+        id,
+        data_json: data.unwrap_or_default(),
+    };
+    let receipt = got(api.grpc.events().emit_event(emit).await)?;
+    let line = |fired: &v1::Firing| {
+        format!("{} is {}, as the run {}.", fired.job, run_state(fired.state()), fired.run_id)
+    };
+    let sentence = match &receipt.firings[..] {
+        _ if receipt.duplicate => "The event is a duplicate, and fired nothing.".to_owned(),
+        [] => "No job waits for this event, or has a condition that it meets.".to_owned(),
+        firings => Vec::from_iter(firings.iter().map(line)).join("\n"),
+    };
+    if api.is_own && !receipt.firings.is_empty() {
+        output::progress("Only `dispatchd serve` starts the runs that are queued.");
+    }
+    api.tell(&receipt, sentence)
 }
 
 impl Row for v1::Event {

@@ -4,8 +4,10 @@ mod approvals;
 mod audit;
 pub(super) mod channels;
 mod events;
+mod jobs;
 mod outbox;
 mod people;
+mod resources;
 mod secrets;
 mod status;
 mod table;
@@ -22,6 +24,7 @@ use crate::{
     cli::{
         admin::{Admin, Approvals, Events, Groups, Orgs, Secrets, Tasks, Tokens, Users},
         channels::Channels,
+        resources::{Jobs, Resources},
     },
     output,
     server::Server,
@@ -38,6 +41,14 @@ pub(super) async fn run(settings: &Settings, command: Admin) -> Result<bool> {
         Admin::Secrets(noun) => secrets::run(settings, noun.verb(Secrets::List)?).await?,
         Admin::Events(noun) => events::run(settings, noun.verb(Events::List)?).await?,
         Admin::Channels(noun) => return channels::run(settings, noun.verb(Channels::List)?).await,
+        Admin::Resources(noun) => resources::run(settings, noun.verb(Resources::List)?).await?,
+        Admin::Prompt(prompt) => {
+            Api::with(settings, async |api| resources::prompt(api, prompt).await).await?
+        }
+        Admin::Jobs(noun) => {
+            return Api::with(settings, async |api| jobs::run(api, noun.verb(Jobs::List)?).await)
+                .await;
+        }
         Admin::Tasks(noun) => {
             let verb = noun.verb(Tasks::List)?;
             return Api::with(settings, async |api| tasks::run(api, verb).await).await;

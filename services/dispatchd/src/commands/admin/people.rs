@@ -1,7 +1,7 @@
 //! `users`, `groups` and `orgs`.
 
-use dispatchd_control::v1;
-use dispatchd_domain::{Code, Result, SERVICE_PREFIX};
+use dispatchd_control::{error_of, v1};
+use dispatchd_domain::{Code, Result, SERVICE_PREFIX, counted};
 
 use super::{
     Api, EVERY, every, got,
@@ -22,6 +22,8 @@ pub(super) async fn users(api: &Api<'_>, verb: Users) -> Result<()> {
     };
     let member = match verb {
         Users::List(_) => return list_users(api).await,
+        Users::Export { who } => return export(api, who).await,
+        Users::Erase { who, yes } => return erase(api, who, yes).await,
         Users::Link { email } => return super::channels::link(api, email).await,
         Users::Add { who, role } => {
             let role = v1::Role::from(role).into();
@@ -51,7 +53,7 @@ pub(super) async fn users(api: &Api<'_>, verb: Users) -> Result<()> {
         }
         Users::Delete { who } => {
             let name = who.strip_prefix(SERVICE_PREFIX).map(str::to_owned).ok_or_else(|| {
-                Code::InvalidInput.because("Only service:NAME can be deleted. For a person, use `dispatchd users disable`.")
+                Code::InvalidInput.because("Only service:NAME can be deleted. For a person, use `dispatchd users disable` or `users erase`.")
             })?;
             got(identity
                 .delete_service_account(v1::DeleteServiceAccountRequest { organization, name })
@@ -60,6 +62,44 @@ pub(super) async fn users(api: &Api<'_>, verb: Users) -> Result<()> {
         }
     };
     describe(api, &got(member)?)
+}
+
+async fn export(api: &Api<'_>, subject: String) -> Result<()> {
+    let mut rows = got(api
+        .grpc
+        .identity()
+        .export_member(v1::ExportMemberRequest { organization: api.org(), subject })
+        .await)?;
+    while let Some(v1::MemberRecord { kind, json }) = rows.message().await.map_err(error_of)? {
+        output::result(format_args!(
+            r#"{{"kind":{},"row":{json}}}"#,
+            serde_json::Value::from(kind)
+        ))?;
+    }
+    Ok(())
+}
+
+async fn erase(api: &Api<'_>, who: String, is_confirmed: bool) -> Result<()> {
+    if !is_confirmed {
+        return Err(Code::InvalidInput.because(format!(
+            "This deletes {who} with their conversations, resources, jobs and secrets, and cannot be undone. Add --yes to do it."
+        )));
+    }
+    let erased = got(api
+        .grpc
+        .identity()
+        .erase_member(v1::EraseMemberRequest { organization: api.org(), subject: who.clone() })
+        .await)?;
+    let rows = counted(erased.deleted_count.try_into().unwrap_or_default(), "row");
+    let rest = if erased.declared {
+        " They stay a disabled member, since the workspace's files or a shared job still name them."
+    } else {
+        ""
+    };
+    api.tell(
+        &erased,
+        format_args!("{who} is erased: {rows}. The audit log keeps what they did.{rest}"),
+    )
 }
 
 async fn list_users(api: &Api<'_>) -> Result<()> {

@@ -56,3 +56,9 @@ pub(super) fn took(start: Option<Timestamp>, end: Option<Timestamp>) -> String {
 pub(super) fn dollars(usd: f64) -> String {
     if usd > 0.0 { format!("${usd:.4}") } else { String::new() }
 }
+
+/// A value of one of the API's enums, as people write it. Empty for one that is not given.
+pub(super) fn word(name: &str, prefix: &str) -> String {
+    let name = name.trim_start_matches(prefix);
+    if name == "UNSPECIFIED" { String::new() } else { name.to_lowercase().replace('_', "-") }
+}

@@ -10,7 +10,7 @@ use dispatchd_domain::{Code, Result, abridge};
 
 use super::{
     Api, EVERY, got, status,
-    table::{Row, dollars, time, took},
+    table::{Row, dollars, time, took, word},
     tree,
 };
 use crate::{
@@ -107,7 +107,7 @@ pub(super) fn until_paused(update: &v1::TaskUpdate) -> Result<ControlFlow<()>> {
     Ok(if is_paused { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
 }
 
-fn conclude(api: &Api<'_>, task: &v1::Task) -> Result<()> {
+pub(super) fn conclude(api: &Api<'_>, task: &v1::Task) -> Result<()> {
     match (task.state(), &task.failure) {
         _ if api.settings.json || task.end_time.is_none() => {}
         (State::Completed, _) => output::result(&task.answer)?,
@@ -148,7 +148,7 @@ pub(super) async fn follow(
 }
 
 pub(super) fn state(task: &v1::Task) -> String {
-    task.state().as_str_name().to_lowercase().replace('_', "-")
+    word(task.state().as_str_name(), "")
 }
 
 pub(super) async fn usage(api: &Api<'_>, usage: Usage) -> Result<()> {
