@@ -106,6 +106,17 @@ nats:
       requests: { cpu: 50m, memory: 64Mi }
       limits: { memory: 512Mi }
 
+# What the agents' shell needs of a worker's pod. With neither of the first two, its tools are refused.
+# Either takes that pod out of the `baseline` and `restricted` Pod Security levels.
+sandbox:
+  # Runs the pod in a user namespace, with /proc unmasked. It needs Kubernetes 1.33.
+  userNamespaces: false
+  # A RuntimeClass whose pods may make namespaces and mount /proc.
+  runtimeClassName: ""
+  # The runtime's default profiles forbid making namespaces. Name your own with { type: Localhost, localhostProfile: … }.
+  seccompProfile: { type: Unconfined }
+  appArmorProfile: { type: Unconfined }
+
 # How long a node waits for Postgres and NATS. The startup probe follows from it.
 startTimeoutSeconds: 120
 # The pod's grace period follows from these.

@@ -52,9 +52,9 @@ def cluster(tmp_path_factory):
 
 
 class Namespace:
-    """One that enforces `restricted`, with a folder in which to run commands on it."""
+    """One that enforces a Pod Security level, with a folder in which to run commands on it."""
 
-    def __init__(self, cluster, folder):
+    def __init__(self, cluster, folder, level="restricted"):
         self.cluster, self.folder, self.name = cluster, folder, f"test-{secrets.token_hex(4)}"
         config = {
             "clusters": [{"name": "test", "cluster": {"server": cluster.url, "certificate-authority": cluster.ca}}],
@@ -64,7 +64,7 @@ class Namespace:
         }
         (folder / "kubeconfig").write_text(json.dumps({"apiVersion": "v1", "kind": "Config"} | config))
         (folder / "charts").symlink_to(CHART.parent)
-        labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+        labels = {"pod-security.kubernetes.io/enforce": level}
         cluster.call("api/v1/namespaces", {"metadata": {"name": self.name, "labels": labels}})
         # A controller would make this.
         self.call("serviceaccounts", {"metadata": {"name": "default"}})
@@ -147,6 +147,14 @@ def test_an_embedded_volume_outlasts_an_uninstall_and_is_not_given_new_keys(name
 def test_the_production_example_installs(namespace):
     namespace.deploy(yaml.safe_load(titled("kubernetes.md", "production.yaml")))
     assert namespace.admit_pods() == {"gateway", "worker", "control", "test"}
+
+
+def test_the_api_server_keeps_what_a_sandbox_needs(cluster, tmp_path):
+    namespace = Namespace(cluster, tmp_path, "privileged")
+    namespace.deploy(yaml.safe_load(titled("kubernetes.md", "sandbox.yaml")))
+    namespace.admit_pods()
+    [worker] = [pod["spec"] for pod in namespace.call("pods")["items"] if pod["spec"].get("hostUsers") is False]
+    assert worker["containers"][0]["securityContext"]["procMount"] == "Unmasked"
 
 
 def test_a_render_that_cannot_look_the_keys_up_cannot_replace_them(namespace):

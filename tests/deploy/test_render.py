@@ -74,6 +74,27 @@ def test_every_pod_is_confined_and_carries_the_tolerations_and_the_node_selector
         assert all(container["securityContext"]["readOnlyRootFilesystem"] for container in containers(pod))
 
 
+def test_only_workers_get_what_a_sandbox_needs_and_only_if_asked():
+    def loosened(values):
+        def of(spec):
+            fields = spec | spec["containers"][0]["securityContext"]
+            names = ("hostUsers", "runtimeClassName", "procMount", "seccompProfile", "appArmorProfile")
+            return {name: fields[name] for name in names if name in fields}
+
+        return {name: of(pod["spec"]) for name, pod in render(values).pods().items() if of(pod["spec"])}
+
+    free, own = {"type": "Unconfined"}, {"type": "Localhost", "localhostProfile": "bwrap.json"}
+    assert loosened(EVERYTHING) == {}
+    assert loosened({"split": True, "sandbox": {"userNamespaces": True}}) == {
+        "worker": {"hostUsers": False, "procMount": "Unmasked", "seccompProfile": free, "appArmorProfile": free}
+    }
+    assert loosened({"sandbox": {"runtimeClassName": "sysbox", "seccompProfile": own}}) == {
+        "server": {"runtimeClassName": "sysbox", "seccompProfile": own}
+    }
+    old = ("helm", "template", CHART, "--kube-version=1.32.0", "--set=sandbox.userNamespaces=true")
+    assert "needs Kubernetes 1.33" in run(*old, fails=True)
+
+
 def test_each_selector_finds_its_own_pods():
     manifest = render(EVERYTHING)
     services = manifest.all("Service")

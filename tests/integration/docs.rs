@@ -131,6 +131,10 @@ async fn the_examples_in_the_docs_run() {
         ("docs/evals.md", shop),
         ("docs/retention.md", shop),
         ("docs/audit.md", shop),
+        ("docs/network.md", "dispatchd init"),
+        ("docs/scripts.md", shop),
+        ("docs/code-mode.md", shop),
+        ("docs/sql-tools.md", "dispatchd init"),
         ("docs/backup.md", shop),
         ("docs/observability.md", shop),
     ];
@@ -143,6 +147,12 @@ async fn the_examples_in_the_docs_run() {
 #[ignore = "needs grpcurl: use tests/run"]
 async fn the_examples_for_the_admin_api_run() {
     assert!(follow("docs/admin-api.md", "dispatchd init --template shop").await > 1);
+}
+
+#[tokio::test]
+#[ignore = "needs bubblewrap: use tests/run"]
+async fn the_examples_for_the_sandbox_run() {
+    assert!(follow("docs/sandbox.md", "dispatchd init").await > 1);
 }
 
 #[tokio::test]

@@ -3,10 +3,11 @@
 use serde_json::Value;
 
 /// A crate may use only those in earlier rows.
-const ROWS: [&[&str]; 9] = [
+const ROWS: [&[&str]; 10] = [
     &["domain"],
+    &["script"],
     &["a2a", "bus", "net", "store", "telemetry", "turn", "workspace"],
-    &["identity", "models", "peers", "vault"],
+    &["identity", "models", "peers", "sandbox", "vault"],
     &["actions"],
     &["agents"],
     &["channels"],

@@ -1,6 +1,6 @@
 //! Tests of the built program, and of the store's contract. One binary, since each costs a link.
 //!
-//! Those marked `ignore` need Postgres, NATS, mail servers, Python or grpcurl, which `tests/run` provides.
+//! Those marked `ignore` need Postgres, NATS, mail servers, Python, bubblewrap or grpcurl, which `tests/run` provides.
 
 #![cfg(test)]
 
@@ -16,6 +16,7 @@ mod approvals;
 mod audit;
 mod authorization;
 mod backup;
+mod brokering;
 mod budgets;
 mod channel_admin;
 mod channel_buttons;
@@ -26,6 +27,7 @@ mod chaos;
 mod chat;
 mod cli;
 mod cluster;
+mod code_mode;
 mod control;
 mod delegation;
 mod docs;
@@ -51,13 +53,19 @@ mod remote_faults;
 mod resources;
 mod retention;
 mod roles;
+mod sandbox;
+mod sandbox_files;
+mod sandbox_limits;
+mod scripts;
 mod secrets;
 mod secure_links;
 mod slack;
+mod sql_tools;
 mod stopping;
 mod store;
 mod tasks;
 mod teams;
 mod telegram;
 mod telemetry;
+mod web;
 mod workspace;

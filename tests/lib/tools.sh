@@ -81,6 +81,14 @@ need_strace() {
   has strace || from_conda strace strace || from_system strace strace || missing strace
 }
 
+# From the system, since a sandbox sees only the system's programs.
+need_sandbox() {
+  local program
+  for program in bwrap:bubblewrap git:git curl:curl; do
+    [ -x "/usr/bin/${program%:*}" ] || from_system "${program#*:}" "${program#*:}" || missing "${program#*:}"
+  done
+}
+
 need_cargo_deny() {
   PATH=$PATH:$TOOLS/cargo-deny/bin
   has cargo-deny || from_conda cargo-deny cargo-deny || cargo install --locked --root "$TOOLS/cargo-deny" cargo-deny
@@ -143,6 +151,8 @@ from_npm() {
 
 # One version, since versions format differently.
 need_biome() { from_npm biome @biomejs/biome 2.6.11; }
+
+need_typescript() { from_npm tsc typescript 5.9.3; }
 
 need_dockerfile_linter() { from_npm dockerfile-utils dockerfile-utils 0.16.3; }
 

@@ -72,3 +72,6 @@
     {{- fail (printf "podLabels cannot set %s, since Services find their pods by it." $name) }}
   {{- end }}
 {{- end }}
+{{- if and .Values.sandbox.userNamespaces (semverCompare "<1.33.0-0" .Capabilities.KubeVersion.Version) }}
+  {{- fail "sandbox.userNamespaces needs Kubernetes 1.33. An older one drops those fields from a pod by default." }}
+{{- end }}

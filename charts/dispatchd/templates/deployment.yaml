@@ -3,6 +3,7 @@
 {{- range include "dispatchd.groups" . | fromJsonArray }}
 {{- $selector := include "dispatchd.selector" (list $ .component) }}
 {{- $isControl := has "control" .roles }}
+{{- $sandbox := ternary $.Values.sandbox dict (has "worker" .roles) }}
 {{- $grpcFiles := ternary "dispatchd.grpcServerFiles" "dispatchd.grpcClientFiles" $isControl }}
 {{- $certificates := print (include "dispatchd.backendFiles" $) (include $grpcFiles $) | fromYamlArray }}
 {{- $env := print (include "dispatchd.env" (list $ .roles)) (include "dispatchd.certificatesEnv" $certificates) }}
@@ -39,6 +40,12 @@ spec:
       {{- end }}
     spec:
       {{- include "dispatchd.podSettings" (list $ 65532) | nindent 6 }}
+      {{- if $sandbox.userNamespaces }}
+      hostUsers: false
+      {{- end }}
+      {{- with $sandbox.runtimeClassName }}
+      runtimeClassName: {{ quote . }}
+      {{- end }}
       serviceAccountName: {{ include "dispatchd.fullname" $ }}
       {{- /* A node has exited 15 s after its drain. The other 5 s are slack. */}}
       terminationGracePeriodSeconds: {{ add $drain.delaySeconds $drain.timeoutSeconds 20 }}
@@ -110,7 +117,16 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 6
           terminationMessagePolicy: FallbackToLogsOnError
-          securityContext: {{- include "dispatchd.containerSecurity" $ | nindent 12 }}
+          securityContext:
+            {{- include "dispatchd.containerSecurity" $ | nindent 12 }}
+            {{- if or $sandbox.userNamespaces $sandbox.runtimeClassName }}
+            seccompProfile: {{ toJson $sandbox.seccompProfile }}
+            {{- end }}
+            {{- if $sandbox.userNamespaces }}
+            appArmorProfile: {{ toJson $sandbox.appArmorProfile }}
+            {{- /* The kernel mounts no new /proc while parts of the old one are covered. */}}
+            procMount: Unmasked
+            {{- end }}
           resources: {{- toYaml .resources | nindent 12 }}
           volumeMounts:
             - { name: workspace, mountPath: /workspace, readOnly: true }

@@ -23,18 +23,21 @@ pub struct Outgoing<'a> {
 impl Outgoing<'_> {
     /// The response comes at once, so that the task's id is known before any wait.
     pub fn to_params(&self) -> Value {
+        // Those are for our own sandboxes.
+        let parts = self.parts.iter().filter(|part| !matches!(part, Part::File { .. }));
         let message = Message {
             message_id: self.id.to_owned(),
             context_id: self.context.map(str::to_owned),
             task_id: self.task.map(str::to_owned),
-            ..Message::new(Role::User, self.parts.iter().filter_map(part_to_wire).collect())
+            ..Message::new(Role::User, parts.filter_map(part_to_wire).collect())
         };
         json!({ "message": message, "configuration": { "returnImmediately": true }, "metadata": { HOPS: self.hops } })
     }
 }
 
 pub(crate) fn parts_from_wire(parts: Vec<a2a::Part>) -> Result<Vec<Part>> {
-    let mut parts = parts.into_iter().map(part_from_wire).collect::<Result<Vec<_>>>()?;
+    let parts = parts.into_iter().map(part_from_wire).collect::<Result<Vec<_>>>()?;
+    let mut parts = Vec::from_iter(parts.into_iter().flatten());
     // Providers refuse blank text.
     parts.retain(|part| !matches!(part, Part::Text(text) if text.trim().is_empty()));
     if parts.is_empty() {
@@ -43,22 +46,22 @@ pub(crate) fn parts_from_wire(parts: Vec<a2a::Part>) -> Result<Vec<Part>> {
     Ok(parts)
 }
 
-fn part_from_wire(part: a2a::Part) -> Result<Part> {
+fn part_from_wire(part: a2a::Part) -> Result<Vec<Part>> {
     let declared = part.media_type.unwrap_or_default();
     let media_type = plain_media_type(&declared);
     let is_image = IMAGE_TYPES.contains(&media_type.as_str());
     match part.content {
-        PartContent::Text(text) => Ok(Part::Text(text)),
+        PartContent::Text(text) => Ok(vec![Part::Text(text)]),
         PartContent::Data(data) if nests_too_deep(&data) => {
             Err(Code::InvalidInput.because(format!("A data part is nested more than {MAX_NESTING} levels deep.")))
         }
-        PartContent::Data(data) => Ok(Part::Data(data)),
-        PartContent::Raw(bytes) if Part::can_hold(&media_type) => Part::file(part.filename.as_deref(), media_type, bytes),
+        PartContent::Data(data) => Ok(vec![Part::Data(data)]),
+        PartContent::Raw(bytes) => Part::of_file(part.filename.as_deref(), media_type, bytes),
         PartContent::Url(url) if is_image && (url.starts_with("https://") || url.starts_with("http://")) => {
-            Ok(Part::Image { media_type, source: Source::Url(url) })
+            Ok(vec![Part::Image { media_type, source: Source::Url(url) }])
         }
-        PartContent::Raw(_) | PartContent::Url(_) => Err(Code::UnsupportedMedia.because(format!(
-            "A file with the mediaType {:?} cannot be read. Send text as `raw`, or one of {} as `raw` or an HTTP `url`.",
+        PartContent::Url(_) => Err(Code::UnsupportedMedia.because(format!(
+            "A file with the mediaType {:?} cannot be read. Send it as `raw`. Only {} can be an HTTP `url`.",
             abridge(&declared, 80),
             IMAGE_TYPES.join(", ")
         ))),
@@ -69,6 +72,10 @@ fn part_to_wire(part: &Part) -> Option<a2a::Part> {
     Some(match part {
         Part::Text(text) => a2a::Part::text(text),
         Part::Data(data) => a2a::Part::data(data.clone()),
+        Part::File { media_type, .. } if Part::can_hold(media_type) => return None,
+        Part::File { file, media_type } => {
+            a2a::Part::raw(file.bytes().ok()?).with_media_type(media_type).with_filename(&file.name)
+        }
         Part::Image { media_type, source: Source::Url(url) } => {
             a2a::Part::url(url).with_media_type(media_type)
         }

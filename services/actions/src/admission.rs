@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use dispatchd_domain::{Approval, Code, Result};
 use dispatchd_identity::Member;
-use dispatchd_workspace::{Action, App, Gate, Mocks, Runner, Workspace};
+use dispatchd_workspace::{Action, App, Gate, Mocks, Workspace};
 use serde_json::Value;
 
 use crate::Call;
@@ -87,8 +87,9 @@ impl Admitted {
     }
 }
 
-/// An eval has databases of its own, so `sql` may run.
+/// An eval has databases of its own, so SQL may run, but not on one that the app names.
 fn mock(mocks: &Mocks, app: &App, action: &Action) -> Option<Result<Value>> {
     let name = format!("{}/{}", app.name, action.name);
-    (mocks.has(&name) || !matches!(action.runner, Runner::Sql(_))).then(|| mocks.give(&name))
+    (mocks.has(&name) || !action.runner.is_sql() || app.own_postgres.is_some())
+        .then(|| mocks.give(&name))
 }

@@ -1,12 +1,21 @@
-use std::collections::HashMap;
+use std::{
+    collections::HashMap,
+    sync::{Mutex, PoisonError},
+};
 
-use dispatchd_domain::{AppName, Code, Result};
+use dispatchd_domain::{AppName, BuiltIn, Code, Result, SecretValue};
 use dispatchd_store::{AppDatabase, Migration, Store};
-use dispatchd_workspace::Workspace;
+use dispatchd_workspace::{App, Workspace};
+use serde_json::json;
+
+use crate::{Means, means::keys};
 
 /// The apps' own databases, migrated to one revision of the workspace.
-#[derive(Default)]
-pub struct Databases(HashMap<AppName, AppDatabase>);
+pub struct Databases {
+    kept: HashMap<AppName, AppDatabase>,
+    /// Those that apps name, each with the URL that it was last opened by.
+    elsewhere: Mutex<HashMap<AppName, (SecretValue, AppDatabase)>>,
+}
 
 impl Databases {
     pub async fn open(store: &Store, workspace: &Workspace) -> Result<Self> {
@@ -23,12 +32,32 @@ impl Databases {
             })?;
             databases.insert(app.name.clone(), database);
         }
-        Ok(Self(databases))
+        Ok(Self { kept: databases, elsewhere: Mutex::default() })
     }
 
     pub fn of(&self, app: &AppName) -> Result<&AppDatabase> {
-        self.0
-            .get(app)
-            .ok_or_else(|| Code::Internal.because(format!("the app {app} has no database")))
+        self.kept.get(app).ok_or_else(|| {
+            Code::Misconfigured.because(format!(
+                "the app {app} has no database. Give it migrations/ or `database.url`"
+            ))
+        })
+    }
+}
+
+impl Means<'_> {
+    /// A URL from the vault is asked for at each use, so that a revoked grant holds at once.
+    pub(crate) async fn database(self, app: &App) -> Result<AppDatabase> {
+        let Some(own) = &app.own_postgres else { return self.databases.of(&app.name).cloned() };
+        let secrets = self.release(&app.name, BuiltIn::DbQuery.name(), &own.need).await?;
+        let url = own.url.render(&json!({ "keys": keys(&secrets) })).unwrap_or_default();
+        let url = SecretValue::from_bytes(url.as_bytes())?;
+
+        let mut opened = self.databases.elsewhere.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, database)) = opened.get(&app.name).filter(|(last, _)| *last == url) {
+            return Ok(database.clone());
+        }
+        let database = AppDatabase::elsewhere(url.expose())?;
+        opened.insert(app.name.clone(), (url, database.clone()));
+        Ok(database)
     }
 }

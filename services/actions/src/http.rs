@@ -1,12 +1,12 @@
 //! The `http` runner. A value is data wherever it goes: it cannot change the request's shape.
 
 use dispatchd_domain::{Code, Result, Trace, abridge, percent_encoded};
-use dispatchd_net::{HeaderMap, Http, Method, Request, Url, header, sensitive_header};
+use dispatchd_net::{Http, Method, Request, Url, header};
 use dispatchd_telemetry::spans;
 use dispatchd_workspace::{Body, HttpRunner, Template};
 use serde_json::Value;
 
-use crate::{Call, QUOTE_BYTES, output_of};
+use crate::{Call, QUOTE_BYTES, headers::header_map, output_of};
 
 pub(crate) async fn run(
     http: &Http,
@@ -55,13 +55,8 @@ fn request(runner: &HttpRunner, scope: &Value, id: &str) -> Result<Request> {
         .headers
         .iter()
         .filter_map(|(name, value)| Some((name.as_str(), value.render(scope)?)));
-    let mut headers = HeaderMap::new();
-    for (name, value) in defaults.map(|(name, value)| (name, value.to_owned())).chain(declared) {
-        let (name, value) = sensitive_header(name, &value).ok_or_else(|| {
-            invalid(format!("the header {name} cannot hold a line break or a control character, from the input or from a secret"))
-        })?;
-        headers.insert(name, value);
-    }
+    let headers =
+        header_map(defaults.map(|(name, value)| (name, value.to_owned())).chain(declared))?;
 
     let method = Method::try_from(runner.method)
         .map_err(|error| Code::Internal.because(error.to_string()))?;

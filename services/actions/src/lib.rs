@@ -7,20 +7,28 @@
 mod admission;
 mod command;
 mod databases;
+mod fetch;
+mod headers;
 mod http;
+mod means;
+mod outlet;
+mod script;
 mod sql;
 
 use std::{sync::Arc, time::Instant};
 
-use dispatchd_domain::{Code, Error, Principal, Redactor, Result, Trail};
-use dispatchd_net::Http;
+use dispatchd_domain::{Code, Error, Principal, Redactor, Result};
 use dispatchd_telemetry::metrics;
-use dispatchd_vault::{Purpose, Released, Vault};
-use dispatchd_workspace::{Action, App, Runner, Workspace};
+use dispatchd_vault::Released;
+use dispatchd_workspace::{Action, App, Runner};
 use serde_json::{Value, json};
 
 pub use admission::{Admitted, Locked};
 pub use databases::Databases;
+pub use fetch::{Fetch, Page};
+pub use means::{Host, Means, SandboxOrder};
+pub use outlet::Outlet;
+pub use script::script_limits;
 
 /// How much of what a service or a program said an error quotes.
 const QUOTE_BYTES: usize = 2000;
@@ -44,17 +52,11 @@ impl Call {
     }
 
     /// The secrets that the call needs. It costs nothing if there are none.
-    pub async fn release(
-        &self,
-        vault: &Vault,
-        workspace: &Workspace,
-        trail: &Trail,
-    ) -> Result<Released> {
+    pub async fn release(&self, means: Means<'_>) -> Result<Released> {
         if self.mock.is_some() {
             return Ok(Released::default());
         }
-        let purpose = Purpose::Action { app: &self.app.name, action: &self.action.name };
-        vault.release(workspace, trail, purpose, &self.action.secrets).await
+        means.release(&self.app.name, &self.action.name, &self.action.secrets).await
     }
 
     /// `id` is the same whenever this call is repeated.
@@ -62,8 +64,8 @@ impl Call {
         mut self,
         id: &str,
         secrets: Released,
-        http: &Http,
-        databases: &Databases,
+        means: Means<'_>,
+        host: &dyn Host,
     ) -> Result<Value> {
         if let Some(mock) = self.mock {
             return mock;
@@ -75,13 +77,20 @@ impl Call {
                 "input": self.input,
                 "user": self.user(),
                 "call": { "id": id },
-                "keys": Value::from_iter(secrets.iter().map(|(name, value)| (name.as_str(), value.expose()))),
+                "keys": means::keys(&secrets),
             })
         };
         let running = async {
             match &action.runner {
-                Runner::Http(runner) => http::run(http, runner, &scope(), id, &self).await,
-                Runner::Sql(runner) => sql::run(databases.of(&self.app.name)?, runner, &self).await,
+                Runner::Http(runner) => http::run(means.http, runner, &scope(), id, &self).await,
+                Runner::Sql(runner) => {
+                    sql::run(&means.database(&self.app).await?, runner, &self.input, &self).await
+                }
+                // Boxed, or every call would hold room for them.
+                Runner::Script(runner) => {
+                    Box::pin(script::run(runner, id, &self, means, host)).await
+                }
+                Runner::Database(runner) => Box::pin(sql::tools::run(means, runner, &self)).await,
                 Runner::Command(runner) => command::run(runner, &scope(), &self).await,
             }
         };
@@ -104,7 +113,7 @@ impl Call {
     }
 
     fn user(&self) -> Value {
-        json!({ "email": self.principal.subject, "org": self.principal.org })
+        means::user(&self.principal)
     }
 
     fn shape(&self, mut output: Value) -> Result<Value, String> {

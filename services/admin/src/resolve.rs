@@ -98,28 +98,34 @@ impl Resolver<'_> {
         let (parts, principal) = (&self.admin.parts, &self.trail.principal);
         let app = self.workspace.app(app)?;
         let named = app.actions.get(name);
+        let uses = |action: &&Arc<Action>| action.needs().any(|need| covers(need, &self.need));
         let (actions, need) = match named {
             Some(named) if self.need.names.is_empty() => (vec![named], &named.secrets),
             None if self.need.names.is_empty() => return Err(absent("action", name)),
-            Some(named) if covers(&named.secrets, &self.need) => (vec![named], &self.need),
+            Some(named) if uses(&named) => (vec![named], &self.need),
             // The node's files may be newer, with another action that uses a secret as an old one does.
-            _ => {
-                let alike =
-                    app.actions.values().filter(|action| covers(&action.secrets, &self.need));
-                (alike.collect(), &self.need)
-            }
+            _ => (app.actions.values().filter(uses).collect(), &self.need),
         };
         let member = Member::look_up(&parts.store, &self.workspace.people, principal).await?;
-        let authorize = |action: &&Arc<Action>| {
+        let authorize = |action: Option<&Arc<Action>>| {
             // Whoever has asked for anything has joined by doing so.
-            if member.joined_at.is_none() && !principal.is_owner() && action.public.is_none() {
+            if member.joined_at.is_none()
+                && !principal.is_owner()
+                && action.map_or(!app.has_public_actions(), |action| action.public.is_none())
+            {
                 return Err(
                     Code::Forbidden.because(format!("{} is not a member.", principal.subject))
                 );
             }
-            member.clone().enabled()?.authorize_action(app, action)
+            let member = member.clone().enabled()?;
+            action.map_or_else(
+                || member.authorize_app(app),
+                |action| member.authorize_action(app, action),
+            )
         };
-        match actions.iter().map(authorize).reduce(Result::or) {
+        // The secrets of its sandbox and its database are for whoever may use the app.
+        let of_app = app.own_needs().any(|own| covers(own, need)).then_some(None);
+        match actions.into_iter().map(Some).chain(of_app).map(authorize).reduce(Result::or) {
             Some(Ok(())) => {}
             Some(Err(refusal)) => return Err(self.refuse(refusal).await),
             None => return Err(self.refuse_as_unused().await),

@@ -13,7 +13,7 @@ use dispatchd_workspace::{Action, App};
 use serde_json::Value;
 use tracing::Instrument;
 
-use crate::{Agents, ApprovalView, Interest, jobs::Completion};
+use crate::{Agents, ApprovalView, Interest, scene::Scene, workbench::Desk};
 
 pub enum Called {
     Done(Value),
@@ -31,48 +31,30 @@ impl Agents {
         input: Value,
     ) -> Result<Called> {
         let (agents, revision, id) = (self.clone(), self.revision(), MessageId::generate());
-        let (trail, target) =
-            (Trail::direct(&member.principal), format!("{}/{}", app.name, action.name));
         let span = genai::execute_tool(&action.name, &id, &input);
-        let (traced, app_name, action_name, given) =
-            (span.clone(), app.name.clone(), action.name.clone(), input.clone());
+        let (traced, given) = (span.clone(), input.clone());
         let call = match Call::admit(&revision.workspace, app, action, member, input) {
             Ok(Admitted::Locked(locked)) => {
                 return self.await_approval(member, app, locked.approval).await;
             }
             admitted => admitted.and_then(|admitted| admitted.unlock(None)),
         };
+        let (member, app, action) = (member.clone(), app.clone(), action.clone());
         let run = async move {
-            let record =
-                |operation| Audit::new(trail.clone(), operation, &target).with("call", &id);
-            let outcome = async {
-                let call = call?;
-                let secrets = call.release(&agents.vault, &revision.workspace, &trail).await?;
-                // No journal shows this call, so a crash in it would otherwise leave no trace.
-                if !call.action().read_only {
-                    agents.store.audit_append(vec![record("action.start")]).await?;
-                }
-                let result =
-                    call.run(id.as_str(), secrets, &agents.http, &revision.databases).await?;
-                let (id, principal) = (id.as_str(), &trail.principal);
-                agents
-                    .action_ran(Completion {
-                        id,
-                        principal,
-                        app: &app_name,
-                        action: &action_name,
-                        input: &given,
-                        result: &result,
-                        causes: &[],
-                    })
-                    .await;
-                Ok::<_, Error>(result)
+            let scene = Scene {
+                agents: &agents,
+                revision: &revision,
+                member: &member,
+                app: &app,
+                trail: &Trail::direct(&member.principal),
+                causes: &[],
+                desk: &Desk::default(),
+                depth: 0,
             };
-            let outcome = outcome.await;
+            let outcome = scene.run_unjournaled(&action.name, call, id.as_str(), &given).await;
             if let Err(error) = &outcome {
                 spans::fail(&span, error.code);
             }
-            agents.record(record("action.call").ended(&outcome)).await;
             outcome.map(Called::Done)
         };
         self.calls
@@ -120,7 +102,7 @@ impl Agents {
     }
 
     /// For what has happened already. The caller must learn its outcome even if the log cannot.
-    async fn record(&self, audit: Audit) {
+    pub(crate) async fn record(&self, audit: Audit) {
         if let Err(error) = self.store.audit_append(vec![audit.clone()]).await {
             tracing::error!(%error, ?audit, "a record is missing from the audit log");
         }

@@ -7,6 +7,7 @@
 mod announce;
 mod app_agent;
 mod approvals;
+mod attachments;
 mod card;
 mod conversation;
 mod direct;
@@ -21,6 +22,7 @@ mod rank;
 mod registry;
 mod remote;
 mod resources;
+mod scene;
 mod serve;
 mod stopping;
 mod sweeper;
@@ -29,6 +31,7 @@ mod think;
 mod tools;
 mod watch;
 mod webhooks;
+mod workbench;
 
 use std::{
     sync::{Arc, OnceLock, atomic::AtomicBool},
@@ -45,6 +48,7 @@ use dispatchd_domain::{AppName, ConversationId, Destination, Principal, Result};
 use dispatchd_identity::Member;
 use dispatchd_models::Models;
 use dispatchd_net::Http;
+use dispatchd_sandbox::Backend;
 use dispatchd_store::Store;
 pub use dispatchd_store::{Cursor, TaskFilter, TaskPage};
 use dispatchd_telemetry::metrics;
@@ -65,6 +69,7 @@ use crate::{
     registry::Registry,
     remote::{Directory, Tokens},
     sweeper::Sweeper,
+    workbench::Workbench,
 };
 pub use crate::{
     approvals::{ApprovalView, Choice},
@@ -79,6 +84,7 @@ pub use crate::{
     tasks::Receipt,
     think::Section,
     watch::Watch,
+    workbench::sandbox_spec,
 };
 
 /// One node's agents.
@@ -88,6 +94,7 @@ pub struct Agents {
     bus: Bus,
     http: Http,
     models: Models,
+    workbench: Workbench,
     /// Where a remote agent can tell this installation of news.
     public_url: Option<String>,
     tokens: Tokens,
@@ -116,6 +123,15 @@ pub struct Agents {
     deadline: OnceLock<Instant>,
 }
 
+pub struct Parts {
+    pub store: Arc<Store>,
+    pub vault: Arc<Vault>,
+    pub bus: Bus,
+    pub http: Http,
+    pub isolation: Box<dyn Backend>,
+    pub public_url: Option<String>,
+}
+
 /// A workspace, with the databases that have been migrated to it, the destinations that are saved
 /// and the cards of its remote agents.
 #[derive(Clone)]
@@ -140,15 +156,8 @@ const SETTLE_POLL: Duration = Duration::from_millis(20);
 
 impl Agents {
     /// Must be called inside an actix system that runs on a multi-threaded runtime.
-    pub async fn start(
-        store: Arc<Store>,
-        vault: Arc<Vault>,
-        bus: Bus,
-        http: Http,
-        workspace: Workspace,
-        reach: Reach,
-        public_url: Option<String>,
-    ) -> Result<Arc<Self>> {
+    pub async fn start(parts: Parts, workspace: Workspace, reach: Reach) -> Result<Arc<Self>> {
+        let Parts { store, vault, bus, http, isolation, public_url } = parts;
         let databases = Arc::new(Databases::open(&store, &workspace).await?);
         let (workspace, destinations) =
             (Arc::new(workspace), store.destination_list().await?.into());
@@ -159,6 +168,7 @@ impl Agents {
             vault,
             bus,
             models: Models::new(http.clone()),
+            workbench: Workbench::new(isolation, workspace.limits.sandboxes),
             http,
             public_url: public_url.filter(|_| reach != Reach::OwnTrees),
             tokens: Tokens::default(),

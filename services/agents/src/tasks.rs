@@ -14,7 +14,7 @@ use dispatchd_telemetry::{
     spans,
 };
 
-use crate::{Agents, Interest, Reach, Watch};
+use crate::{Agents, Interest, Reach, Watch, attachments};
 
 pub struct Receipt {
     /// For a duplicate, the first copy's task.
@@ -128,7 +128,7 @@ impl Agents {
     async fn admit(
         self: &Arc<Self>,
         member: &Member,
-        request: Request,
+        mut request: Request,
         event: Option<EventSource>,
     ) -> Result<Receipt> {
         let workspace = &self.revision().workspace;
@@ -138,6 +138,7 @@ impl Agents {
             return Err(self.refuse(attempt, refusal).await);
         }
 
+        attachments::sort_out(workspace, &mut request)?;
         // A command would hold the data folder while it waited, and so keep `resume` out.
         if let Some(paused) = self.hold_notice().filter(|_| self.reach == Reach::OwnTrees) {
             return Err(paused.code.because(format!("{paused}.")));

@@ -24,6 +24,10 @@ use crate::{
 
 /// Runs the command line on this process's arguments and environment.
 pub fn main() -> ExitCode {
+    if let Some(status) = dispatchd_sandbox::run_if_guest().or_else(dispatchd_script::run_if_engine)
+    {
+        return status;
+    }
     let Cli { global, command } = Cli::read();
     let settings = Settings::read(global);
     let _fail_points = fail::has_failpoints().then(fail::FailScenario::setup);

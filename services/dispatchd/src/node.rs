@@ -101,16 +101,15 @@ impl Node {
         let http = Http::new()?;
         let authenticator =
             Arc::new(Authenticator::new(store.clone(), http.clone(), &blueprint.credentials)?);
-        let agents = Agents::start(
-            store.clone(),
-            vault.clone(),
+        let parts = dispatchd_agents::Parts {
+            store: store.clone(),
+            vault: vault.clone(),
             bus,
-            http.clone(),
-            workspace,
-            reach,
-            public_url.clone(),
-        )
-        .await?;
+            http: http.clone(),
+            isolation: settings.isolation(),
+            public_url: public_url.clone(),
+        };
+        let agents = Agents::start(parts, workspace, reach).await?;
         let parts = dispatchd_channels::Parts {
             agents: agents.clone(),
             store: store.clone(),

@@ -75,6 +75,11 @@ impl Server {
                 "--model cannot change the model of a server that is running. Give it to `serve`.",
             ));
         }
+        if settings.folder.is_some() && !self.is_own() {
+            return Err(Code::InvalidInput.because(
+                "--folder cannot give a folder to a server that is running. Stop that, or grant one with `sandbox.folder`.",
+            ));
+        }
         let outcome = work(&self).await;
         let Place::InThisProcess(node) = self.place else { return outcome };
         let settled = if outcome.is_ok() { settle(&node).await } else { Ok(()) };

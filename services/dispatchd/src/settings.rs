@@ -7,10 +7,16 @@ use dispatchd_bus::{NatsFiles, NatsSettings};
 use dispatchd_domain::{Code, Result, counted};
 use dispatchd_identity::Credentials;
 use dispatchd_net::Url;
+use dispatchd_sandbox::{Backend, Bubblewrap};
 use dispatchd_vault::{Key, MasterKeys};
-use dispatchd_workspace::{Env, Loaded, ModelChoice, Severity, Stamps, Workspace};
+use dispatchd_workspace::{Env, Folder, Loaded, ModelChoice, Severity, Stamps, Workspace};
 
-use crate::{cli::Global, data_folder::DataFolder, login::Remote, output};
+use crate::{
+    cli::{FolderOptions, Global},
+    data_folder::DataFolder,
+    login::Remote,
+    output,
+};
 
 #[derive(Clone)]
 pub(crate) struct Settings {
@@ -25,6 +31,8 @@ pub(crate) struct Settings {
     pub(crate) given: Remote,
     /// Whether a flag names a folder, which outranks a stored login.
     names_folder: bool,
+    /// `--folder`
+    pub(crate) folder: Option<Folder>,
 }
 
 impl Settings {
@@ -55,6 +63,7 @@ impl Settings {
             org: global.org,
             given,
             names_folder,
+            folder: None,
             env,
         }
     }
@@ -213,7 +222,37 @@ impl Settings {
     }
 
     pub(crate) fn read_workspace(&self) -> Loaded {
-        Workspace::load(&self.workspace, &self.env, self.model.as_ref())
+        let mut loaded = Workspace::load(&self.workspace, &self.env, self.model.as_ref());
+        loaded.workspace.iter_mut().for_each(|workspace| workspace.folder.clone_from(&self.folder));
+        loaded
+    }
+
+    pub(crate) fn isolation(&self) -> Box<dyn Backend> {
+        let (search_path, data_folder) =
+            (self.env.get("PATH").map(str::to_owned), self.data.path().to_owned());
+        Box::new(Bubblewrap { search_path, data_folder, workspace: self.workspace.clone() })
+    }
+
+    /// These settings, for a command that gives `app` a folder to work on.
+    pub(crate) fn with_folder(
+        &self,
+        app: &str,
+        FolderOptions { folder, write }: &FolderOptions,
+    ) -> Result<Self> {
+        let Some(folder) = folder else { return Ok(self.clone()) };
+        let wrong = |cause: String| Code::InvalidInput.because(cause);
+        let path = folder.canonicalize().ok().filter(|path| path.is_dir());
+        let path = path
+            .ok_or_else(|| wrong(format!("--folder: there is no folder {}.", folder.display())))?;
+        // A broken workspace is reported when it is needed.
+        if let Some(workspace) = self.read_workspace().workspace
+            && !workspace.reaches_a_sandbox(&workspace.app(app)?.name)
+        {
+            return Err(wrong(format!(
+                "--folder needs a sandbox, and {app} has none. Add `tools: [sandbox]` to its AGENTS.md."
+            )));
+        }
+        Ok(Self { folder: Some(Folder { path, is_writable: *write }), ..self.clone() })
     }
 
     /// The workspace, for a command that cannot go on without it. Its problems go to stderr.

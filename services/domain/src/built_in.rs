@@ -1,46 +1,55 @@
 //! The names of the tools that dispatchd itself gives an agent.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum BuiltIn {
-    CallAgent,
-    AgentTeams,
-    AskUser,
-    RequestSecret,
-    SendPlatformMessage,
-    Resources,
-    ManageJobs,
-    ToolSearch,
-    CallTool,
-    ReadMore,
+macro_rules! built_ins {
+    ($($variant:ident = $name:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum BuiltIn {
+            $($variant,)*
+        }
+
+        impl BuiltIn {
+            pub const ALL: [Self; [$($name,)*].len()] = [$(Self::$variant,)*];
+
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+        }
+    };
+}
+
+built_ins! {
+    CallAgent = "call-agent",
+    AgentTeams = "agent-teams",
+    AskUser = "ask-user",
+    RequestSecret = "request-secret",
+    SendPlatformMessage = "send-platform-message",
+    Resources = "resources",
+    ManageJobs = "manage-jobs",
+    ToolSearch = "tool-search",
+    CallTool = "call-tool",
+    ReadMore = "read-more",
+    Bash = "bash",
+    ReadFile = "read_file",
+    WriteFile = "write_file",
+    EditFile = "edit_file",
+    SendFile = "send_file",
+    RunCode = "run-code",
+    WebRequest = "web-request",
+    DbSchema = "db-schema",
+    DbQuery = "db-query",
+    DbExec = "db-exec",
+    DbPatch = "db-patch",
 }
 
 impl BuiltIn {
-    pub const ALL: [Self; 10] = [
-        Self::CallAgent,
-        Self::AgentTeams,
-        Self::AskUser,
-        Self::RequestSecret,
-        Self::SendPlatformMessage,
-        Self::Resources,
-        Self::ManageJobs,
-        Self::ToolSearch,
-        Self::CallTool,
-        Self::ReadMore,
-    ];
+    pub const IN_THE_SANDBOX: [Self; 5] =
+        [Self::Bash, Self::ReadFile, Self::WriteFile, Self::EditFile, Self::SendFile];
 
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::CallAgent => "call-agent",
-            Self::AgentTeams => "agent-teams",
-            Self::AskUser => "ask-user",
-            Self::RequestSecret => "request-secret",
-            Self::SendPlatformMessage => "send-platform-message",
-            Self::Resources => "resources",
-            Self::ManageJobs => "manage-jobs",
-            Self::ToolSearch => "tool-search",
-            Self::CallTool => "call-tool",
-            Self::ReadMore => "read-more",
-        }
+    /// The SQL tools are actions, which an app has by its `database` key.
+    pub fn is_action(self) -> bool {
+        matches!(self, Self::DbSchema | Self::DbQuery | Self::DbExec | Self::DbPatch)
     }
 
     pub fn named(name: &str) -> Option<Self> {

@@ -209,7 +209,7 @@ pub struct CallId {
     pub conversation: ConversationId,
     /// The journal position of the model's reply.
     pub position: u64,
-    /// The place of the call in that reply.
+    /// The place of the call in that reply, or after those if a program has made it.
     pub index: usize,
 }
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Agenda, CallId, Error, Outcome, Pause, PauseId, Reply, Request, Resolution, TaskId, Usage,
+    Agenda, CallId, Error, Outcome, Pause, PauseId, Reply, Request, Resolution, TaskId, ToolCall,
+    Usage,
 };
 
 /// The newest format of entries and notices that this build reads. A node leaves alone any
@@ -54,6 +55,15 @@ pub enum Entry {
         /// What the summary cost.
         usage: Usage,
         agenda: Box<Agenda>,
+    },
+    /// The program of the call `index` has made these calls. They join the round, after those that it has.
+    ProgramCalled {
+        index: usize,
+        calls: Arc<[ToolCall]>,
+    },
+    /// The call is a program. It can be run again, and is then given what its calls have given.
+    ProgramStarted {
+        index: usize,
     },
     /// A call that is unsafe to repeat is about to run. `index` is its place in the last reply.
     CallStarted {

@@ -21,6 +21,7 @@ mod request;
 mod resource;
 mod rights;
 mod roles;
+mod sandbox;
 mod secret;
 mod task;
 mod text;
@@ -41,7 +42,7 @@ pub use job::{
     ACTION_EVENTS, JOB_PREFIX, JobHome, JobSpec, Recipient, RunOrder, RunState, Trigger, event_name,
 };
 pub use journal::{CallResult, Entry, JOURNAL_FORMAT, Notice};
-pub use message::{File, IMAGE_TYPES, Part, Source, plain_media_type, text_of};
+pub use message::{ATTACHMENTS, File, IMAGE_TYPES, Part, Source, plain_media_type, text_of};
 pub use nesting::{MAX_NESTING, nests_too_deep};
 pub use page::{Page, Paging, Period};
 pub use pause::{Approval, Need, Pause, Question, Resolution, Verdict};
@@ -54,6 +55,7 @@ pub use request::{Parent, Performer, Request, Trace};
 pub use resource::{Brief, Layer, ResourceKind, ResourcePath};
 pub use rights::{Role, Scope};
 pub use roles::Roles;
+pub use sandbox::{Changes, ChosenNetwork, Node, Piece};
 pub use secret::{Origin, SecretName, SecretNeed, SecretValue};
 pub use task::{Outcome, Task, TaskState, Timestamp};
 pub use text::{abridge, cause_chain, counted};

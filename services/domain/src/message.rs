@@ -9,13 +9,24 @@ const MAX_NAME_BYTES: usize = 200;
 /// The image types that every provider takes.
 pub const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/webp", "image/gif"];
 
+/// Where the files of a message arrive in a sandbox.
+pub const ATTACHMENTS: &str = "/workspace/attachments";
+
 /// One piece of a message.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Part {
     Text(String),
     Data(Value),
-    Image { media_type: String, source: Source },
+    Image {
+        media_type: String,
+        source: Source,
+    },
+    /// A file for a sandbox. If a model can read it too, the part before this one is for that.
+    File {
+        file: File,
+        media_type: String,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,7 +37,7 @@ pub enum Source {
     Url(String),
 }
 
-/// A file on its way to a person.
+/// A file on its way to or from a person.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct File {
     pub name: String,
@@ -47,6 +58,12 @@ impl File {
         base64::decoded_len_estimate(self.base64.len())
     }
 
+    /// What a model is told of one that came with a message.
+    pub fn note(&self) -> String {
+        let path = format!("{ATTACHMENTS}/{}", self.name);
+        format!("[A file is attached. An agent with a sandbox has it at {path:?}.]")
+    }
+
     pub fn bytes(&self) -> Result<Vec<u8>> {
         STANDARD.decode(&self.base64).map_err(|error| {
             Code::Internal.because(format!("The stored file {} is damaged: {error}", self.name))
@@ -55,6 +72,11 @@ impl File {
 }
 
 impl Part {
+    /// Whether a model could not pass it on in words of its own.
+    pub fn is_attachment(&self) -> bool {
+        matches!(self, Self::Image { .. } | Self::File { .. })
+    }
+
     /// Whether a model can be given a file of this [plain type](plain_media_type).
     pub fn can_hold(media_type: &str) -> bool {
         IMAGE_TYPES.contains(&media_type)
@@ -62,8 +84,14 @@ impl Part {
             || media_type == "application/json"
     }
 
-    /// For a file that it [can hold](Self::can_hold).
-    pub fn file(name: Option<&str>, media_type: String, bytes: Vec<u8>) -> Result<Self> {
+    /// A file as a model reads it, if one can, and as a sandbox gets it.
+    pub fn of_file(name: Option<&str>, media_type: String, bytes: Vec<u8>) -> Result<Vec<Self>> {
+        let file = File::new(name.unwrap_or_default(), &bytes);
+        let read = Self::can_hold(&media_type).then(|| Self::read(name, media_type.clone(), bytes));
+        Ok(read.transpose()?.into_iter().chain([Self::File { file, media_type }]).collect())
+    }
+
+    fn read(name: Option<&str>, media_type: String, bytes: Vec<u8>) -> Result<Self> {
         if IMAGE_TYPES.contains(&media_type.as_str()) {
             return Ok(Self::Image { media_type, source: Source::Base64(STANDARD.encode(bytes)) });
         }
@@ -79,12 +107,13 @@ pub fn plain_media_type(declared: &str) -> String {
     declared.split(';').next().unwrap_or_default().trim().to_lowercase().replace("/jpg", "/jpeg")
 }
 
-/// The parts as plain text, in which an image is only named.
+/// The parts as plain text, in which an image or a file is only named.
 pub fn text_of(parts: &[Part]) -> String {
     let texts = parts.iter().map(|part| match part {
         Part::Text(text) => text.clone(),
         Part::Data(data) => data.to_string(),
         Part::Image { media_type, .. } => format!("[{media_type}]"),
+        Part::File { file, .. } => format!("[{}]", file.name),
     });
     Vec::from_iter(texts).join("\n")
 }

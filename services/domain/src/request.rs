@@ -113,9 +113,9 @@ impl Request {
         Self { performer: to, spawns: self.spawns + 1, ..self.child(call, context, text) }
     }
 
-    /// Images go along, since a model cannot put them in its own message.
+    /// Attachments go along, since a model cannot put them in its own message.
     fn child(&self, call: CallId, context: ContextId, text: String) -> Self {
-        let images = self.parts.iter().filter(|part| matches!(part, Part::Image { .. }));
+        let attachments = self.parts.iter().filter(|part| part.is_attachment());
         Self {
             task: TaskId::generate(),
             root: self.root.clone(),
@@ -123,7 +123,7 @@ impl Request {
             context,
             message: (&call).into(),
             principal: self.principal.clone(),
-            parts: [Part::Text(text)].into_iter().chain(images.cloned()).collect(),
+            parts: [Part::Text(text)].into_iter().chain(attachments.cloned()).collect(),
             callers: self.callers.clone(),
             parent: Some(Parent { task: self.task.clone(), call }),
             performer: Performer::App,

@@ -127,7 +127,7 @@ impl fmt::Display for Origin {
 #[derive(Clone, Debug, Default)]
 pub struct SecretNeed {
     pub names: BTreeSet<SecretName>,
-    /// `None` for a command, which is the operator's own program.
+    /// `None` for a command, which is the operator's own program, and for a database's URL.
     pub origin: Option<Origin>,
 }
 

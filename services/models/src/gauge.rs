@@ -101,6 +101,7 @@ pub fn tokens_of(exchange: &Exchange) -> usize {
         Part::Text(text) => tokens_in(text.len()),
         Part::Data(data) => tokens_in(json_bytes(data)),
         Part::Image { .. } => TOKENS_PER_IMAGE,
+        Part::File { file, .. } => tokens_in(file.note().len()),
     };
     match exchange {
         Exchange::Summary { text, .. } => tokens_in(text.len()),

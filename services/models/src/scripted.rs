@@ -98,7 +98,7 @@ impl<'a> Message<'a> {
         let texts = parts.iter().filter_map(|part| match part {
             Part::Text(text) => Some(text.as_str()),
             Part::Data(data) => data.get("subject").and(data["text"].as_str()),
-            Part::Image { .. } => None,
+            Part::Image { .. } | Part::File { .. } => None,
         });
         let event = parts
             .iter()

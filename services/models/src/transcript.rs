@@ -132,5 +132,6 @@ fn content(part: &Part) -> Content<'_> {
         Part::Text(text) => Content::Text(text.into()),
         Part::Data(data) => Content::Text(data.to_string().into()),
         Part::Image { media_type, source } => Content::Image { media_type, source },
+        Part::File { file, .. } => Content::Text(file.note().into()),
     }
 }

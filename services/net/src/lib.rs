@@ -2,6 +2,7 @@
 
 mod egress;
 pub mod grpc;
+mod readable;
 mod socket;
 
 use std::{
@@ -15,6 +16,7 @@ use bytes::Bytes;
 use dispatchd_domain::{Code, Error, Origin, Result, cause_chain};
 pub use egress::public_addresses;
 use futures::{Stream, StreamExt, TryStreamExt};
+pub use readable::{text_of_body, text_of_html};
 use reqwest::{ClientBuilder, RequestBuilder, redirect};
 pub use reqwest::{
     Method, StatusCode, Url,
@@ -31,8 +33,16 @@ const MAX_REDIRECTS: usize = 5;
 #[derive(Clone, Debug)]
 pub struct Http {
     client: reqwest::Client,
-    /// Made at its first use, since reading the system's certificates takes a while.
-    guarded: Arc<OnceLock<Result<reqwest::Client>>>,
+    /// Each is made at its first use, since reading the system's certificates takes a while.
+    others: Arc<OtherClients>,
+}
+
+#[derive(Debug, Default)]
+struct OtherClients {
+    guarded: OnceLock<Result<reqwest::Client>>,
+    /// These two follow no redirect.
+    hopping: OnceLock<Result<reqwest::Client>>,
+    guarded_hopping: OnceLock<Result<reqwest::Client>>,
 }
 
 /// Where a request may go.
@@ -51,6 +61,7 @@ impl Egress {
     }
 }
 
+#[derive(Clone)]
 pub struct Request {
     pub method: Method,
     pub url: Url,
@@ -78,7 +89,7 @@ impl Http {
     }
 
     fn around(client: reqwest::Client) -> Self {
-        Self { client, guarded: Arc::default() }
+        Self { client, others: Arc::default() }
     }
 
     fn build(adjust: impl FnOnce(ClientBuilder) -> ClientBuilder) -> Result<reqwest::Client> {
@@ -92,13 +103,12 @@ impl Http {
             }
         });
         #[expect(clippy::disallowed_methods, reason = "the one place that builds a client")]
-        let client = adjust(reqwest::Client::builder())
+        let client = reqwest::Client::builder()
             .user_agent(concat!("dispatchd/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(CONNECT_TIMEOUT)
             .pool_idle_timeout(IDLE_TIMEOUT)
-            .redirect(same_origin)
-            .build();
-        client.map_err(|error| {
+            .redirect(same_origin);
+        adjust(client).build().map_err(|error| {
             Code::Misconfigured.because(format!("HTTP cannot be set up: {}", cause_chain(&error)))
         })
     }
@@ -112,17 +122,46 @@ impl Http {
         egress: Egress,
         request: Request,
     ) -> Result<Response, SendError> {
-        let unsent = |error| SendError { error, may_have_arrived: false };
+        let client = (egress == Egress::PublicOnly).then_some(&self.others.guarded);
+        self.send_by(client, |client| client, egress, request).await
+    }
+
+    /// Follows no redirect, for a caller that has rules of its own for each.
+    pub async fn hop(&self, egress: Egress, request: Request) -> Result<Response, SendError> {
         let client = match egress {
-            Egress::Anywhere => &self.client,
-            Egress::PublicOnly => {
-                // The resolver is not asked about an address that is written out.
-                public_addresses(&request.url).await.map_err(unsent)?;
-                let build =
-                    || Self::build(|client| client.no_proxy().dns_resolver(egress::PublicNames));
-                self.guarded.get_or_init(build).as_ref().map_err(|error| unsent(error.clone()))?
-            }
+            Egress::Anywhere => &self.others.hopping,
+            Egress::PublicOnly => &self.others.guarded_hopping,
         };
+        self.send_by(
+            Some(client),
+            |client| client.redirect(redirect::Policy::none()),
+            egress,
+            request,
+        )
+        .await
+    }
+
+    /// With no `other`, by the usual client.
+    async fn send_by(
+        &self,
+        other: Option<&OnceLock<Result<reqwest::Client>>>,
+        adjust: fn(ClientBuilder) -> ClientBuilder,
+        egress: Egress,
+        request: Request,
+    ) -> Result<Response, SendError> {
+        let unsent = |error| SendError { error, may_have_arrived: false };
+        if egress == Egress::PublicOnly {
+            // The resolver is not asked about an address that is written out.
+            public_addresses(&request.url).await.map_err(unsent)?;
+        }
+        let build = || {
+            Self::build(|client| match egress {
+                Egress::Anywhere => adjust(client),
+                Egress::PublicOnly => adjust(client).no_proxy().dns_resolver(egress::PublicNames),
+            })
+        };
+        let client = other.map_or(Ok(&self.client), |other| other.get_or_init(build).as_ref());
+        let client = client.map_err(|error| unsent(error.clone()))?;
         let origin = request.url.origin();
         let mut builder = client.request(request.method, request.url).headers(request.headers);
         if let Some(body) = request.body {
@@ -146,11 +185,22 @@ impl Http {
     }
 }
 
+/// A response on its way to a program that must not see a credential, even one that is echoed.
+pub struct Relayed {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: futures::stream::BoxStream<'static, Result<Bytes>>,
+}
+
 pub struct Response(reqwest::Response);
 
 impl Response {
     pub fn status(&self) -> StatusCode {
         self.0.status()
+    }
+
+    pub fn headers(&self) -> &HeaderMap {
+        self.0.headers()
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
@@ -194,7 +244,8 @@ impl Response {
         })
     }
 
-    fn chunks(self, limit: usize) -> impl Stream<Item = Result<Bytes>> + Send {
+    /// The body as it comes, for up to `limit` bytes.
+    pub fn chunks(self, limit: usize) -> impl Stream<Item = Result<Bytes>> + Send + use<> {
         let mut total = 0_usize;
         self.0.bytes_stream().map(move |chunk| {
             let chunk = chunk.map_err(|error| broken(error).context("the reply broke off"))?;

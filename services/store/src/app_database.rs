@@ -13,7 +13,7 @@ use sqlx::{
 
 use crate::{
     Migration, Store,
-    engine::{Database, Engine, pool},
+    engine::{Database, Engine, pool, refuse_unknown_tls_setting},
     error::OrStoreError,
     migrate,
 };
@@ -34,6 +34,26 @@ pub enum AppDatabase {
     Sqlite { readers: SqlitePool, writer: SqlitePool },
     /// A schema of its own, and a login that owns nothing else.
     Postgres(PgPool),
+}
+
+impl AppDatabase {
+    /// A database that is not ours, and that we do not migrate. The error does not quote the URL.
+    pub fn elsewhere(url: &str) -> Result<Self> {
+        let url = url::Url::parse(url)
+            .ok()
+            .filter(|url| matches!(url.scheme(), "postgres" | "postgresql"));
+        let url = url.ok_or_else(|| {
+            Code::Misconfigured
+                .because("`database.url` must look like postgres://user:password@host/database")
+        })?;
+        refuse_unknown_tls_setting("`database.url`", &url)?;
+        Self::at(&url)
+    }
+
+    fn at(url: &url::Url) -> Result<Self> {
+        let options = PgConnectOptions::from_url(url).or_store_error()?.disable_statement_logging();
+        Ok(Self::Postgres(pool(4).connect_lazy_with(options)))
+    }
 }
 
 impl Store {
@@ -84,8 +104,7 @@ async fn postgres(
     }
     url.query_pairs_mut().append_pair("user", &role).append_pair("password", &password);
     migrate::apply(&Database::new(Engine::Postgres, &url)?, migrations).await?;
-    let options = PgConnectOptions::from_url(&url).or_store_error()?.disable_statement_logging();
-    Ok(AppDatabase::Postgres(pool(4).connect_lazy_with(options)))
+    AppDatabase::at(&url)
 }
 
 /// Gives the app's role and its password, making them and the schema where they are missing.

@@ -50,6 +50,8 @@ fn consequences(entries: &[Entry]) -> impl Iterator<Item = Consequence<'_>> {
         | Entry::CallAwaits { .. }
         | Entry::Reported { .. }
         | Entry::Resumed { .. }
+        | Entry::ProgramStarted { .. }
+        | Entry::ProgramCalled { .. }
         | Entry::CallStarted { .. }
         | Entry::CallEnded { .. }
         | Entry::CallAnswered { .. } => None,

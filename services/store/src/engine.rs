@@ -54,7 +54,7 @@ impl Database {
             Location::Embedded(folder) => Self::sqlite(folder.path(), &folder.path().join(OUR_FILE)),
             Location::Postgres(url) => match Url::parse(url) {
                 Ok(url) if matches!(url.scheme(), "postgres" | "postgresql") => {
-                    refuse_unknown_tls_setting(&url)?;
+                    refuse_unknown_tls_setting("DATABASE_URL", &url)?;
                     Self::new(Engine::Postgres, &url)
                 }
                 _ => Err(Code::Misconfigured.because(
@@ -142,7 +142,7 @@ async fn is_alive(connection: &mut AnyConnection) -> sqlx::Result<bool> {
 }
 
 /// sqlx would pass over it, and connect with less protection than was asked for.
-fn refuse_unknown_tls_setting(url: &Url) -> Result<()> {
+pub(crate) fn refuse_unknown_tls_setting(what: &str, url: &Url) -> Result<()> {
     const KNOWN: [&str; 9] = [
         "sslmode",
         "ssl-mode",
@@ -158,7 +158,7 @@ fn refuse_unknown_tls_setting(url: &Url) -> Result<()> {
     match url.query_pairs().find(|(key, _)| is_unknown(key)) {
         None => Ok(()),
         Some((key, _)) => Err(Code::Misconfigured.because(format!(
-            "DATABASE_URL has {key}, which is not known. TLS is set with sslmode, sslrootcert, sslcert and sslkey."
+            "{what} has {key}, which is not known. TLS is set with sslmode, sslrootcert, sslcert and sslkey."
         ))),
     }
 }

@@ -78,7 +78,7 @@ impl Fingerprint {
                     sorted.sort_all_objects();
                     encode(&Part::Data(sorted))?
                 }
-                Part::Text(_) | Part::Image { .. } => encode(part)?,
+                Part::Text(_) | Part::Image { .. } | Part::File { .. } => encode(part)?,
             });
         }
         Ok(Self { request, source, digest: hex::encode(&digest.finalize()[..16]), since })

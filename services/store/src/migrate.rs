@@ -47,6 +47,7 @@ pub(crate) async fn ours(database: &Database) -> Result<i64> {
         } else {
             ours!(8, "0008_audit_retention.sqlite.sql")
         },
+        ours!(9, "0009_sandbox.sql"),
     ];
     let [.., Migration { version, .. }] = migrations;
     apply(database, &migrations).await.map(|()| version)

@@ -30,7 +30,7 @@ const JSON_COLUMNS: [&str; 11] = [
 ];
 
 /// A kind of row, and a query with a column `key` of unique text.
-const HOLDINGS: [(&str, &str); 15] = [
+const HOLDINGS: [(&str, &str); 16] = [
     (
         "member",
         "SELECT subject AS key, role, disabled, created_at FROM member WHERE org = $1 AND subject = $2",
@@ -72,6 +72,11 @@ const HOLDINGS: [(&str, &str); 15] = [
     (
         "file",
         "SELECT task_id || ' ' || source AS key, file FROM artifact WHERE task_id IN (SELECT id FROM task WHERE org = $1 AND subject = $2 AND file_bytes > 0)",
+    ),
+    (
+        "sandbox_file",
+        "SELECT conversation_id || ' ' || path || ' ' || CAST(number AS TEXT) AS key, conversation_id, path, number, base64
+         FROM sandbox_piece WHERE conversation_id IN (SELECT id FROM conversation WHERE org = $1 AND subject = $2)",
     ),
     ("pause", "SELECT id AS key, pause, resolution FROM pause WHERE org = $1 AND subject = $2"),
     (
@@ -219,6 +224,8 @@ fn erasures() -> Vec<(&'static str, String)> {
         of_tasks("draft"),
         of_conversations("journal"),
         of_conversations("inbox"),
+        of_conversations("sandbox_piece"),
+        of_conversations("sandbox"),
         of_conversations("reservation"),
         theirs("pause"),
         theirs("task"),

@@ -51,6 +51,23 @@ const IDLE_CONVERSATIONS: &str =
     "SELECT id FROM conversation WHERE id < $1 AND wake_at IS NULL AND open_tasks = 0
     AND NOT EXISTS (SELECT 1 FROM task WHERE conversation_id = conversation.id)";
 
+/// Those of conversations that have gone.
+const OF_SANDBOXES: [Old; 2] = [
+    (
+        "sandbox_piece",
+        "(conversation_id, path, number)",
+        "SELECT s.conversation_id, path, number FROM sandbox s CROSS JOIN sandbox_piece p
+         WHERE s.conversation_id < $1 AND p.conversation_id = s.conversation_id
+             AND NOT EXISTS (SELECT 1 FROM conversation WHERE id = s.conversation_id)",
+    ),
+    (
+        "sandbox",
+        "conversation_id",
+        "SELECT conversation_id FROM sandbox WHERE conversation_id < $1
+             AND NOT EXISTS (SELECT 1 FROM conversation WHERE id = conversation_id)",
+    ),
+];
+
 /// A conversation that is still in use can do without what an old summary has replaced.
 const OF_JOURNALS: [Old; 2] = [
     ("journal", "(conversation_id, position)",
@@ -89,7 +106,7 @@ impl Store {
         while self.has_any(IDLE_CONVERSATIONS, since).await? {
             self.writer.write(ForgetConversations(since)).await?;
         }
-        for old in OF_JOURNALS {
+        for old in OF_SANDBOXES.into_iter().chain(OF_JOURNALS) {
             self.forget(old, since).await?;
         }
         Ok(())

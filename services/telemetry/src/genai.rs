@@ -139,7 +139,9 @@ fn part(part: &Part) -> Value {
     match part {
         Part::Text(text) => text_part(text),
         Part::Data(data) => text_part(&data.to_string()),
-        Part::Image { media_type, .. } => text_part(&format!("[{media_type}]")),
+        Part::Image { media_type, .. } | Part::File { media_type, .. } => {
+            text_part(&format!("[{media_type}]"))
+        }
     }
 }
 

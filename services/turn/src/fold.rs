@@ -28,6 +28,10 @@ impl Turn {
                 (self.position, self.agenda) = (position + 1, Agenda::clone(agenda));
                 self.think();
             }
+            Entry::ProgramStarted { index } => {
+                self.set_call(*index, Call::Program { waves: Vec::new() })
+            }
+            Entry::ProgramCalled { index, calls } => self.add_wave(*index, calls),
             Entry::CallStarted { index } => {
                 if let Some(Call::Running { marked, .. }) = self.call_mut(*index) {
                     *marked = true;
@@ -90,7 +94,12 @@ impl Turn {
     fn open_round(&mut self, reply: &Arc<Reply>) {
         self.count_model_call(reply.usage, false);
         let calls = vec![Call::Running { marked: false, approved: None }; reply.calls.len()];
-        self.phase = Phase::Calling { at: self.position - 1, reply: reply.clone(), calls };
+        self.phase = Phase::Calling {
+            at: self.position - 1,
+            reply: reply.clone(),
+            inner: Vec::new(),
+            calls,
+        };
     }
 
     fn call_mut(&mut self, index: usize) -> Option<&mut Call> {
@@ -119,10 +128,10 @@ impl Turn {
                 let approved = Some(approval.definition.clone());
                 self.set_call(index, Call::Running { marked: false, approved });
             }
-            // A call's result is text, so the images of an answer follow it.
+            // A call's result is text, so the attachments of an answer follow it.
             (_, Resolution::Answered(parts)) => {
-                let images = parts.iter().filter(|part| matches!(part, Part::Image { .. }));
-                let parts: Arc<[Part]> = images.cloned().collect();
+                let parts: Arc<[Part]> =
+                    parts.iter().filter(|part| part.is_attachment()).cloned().collect();
                 if !parts.is_empty() {
                     self.agenda.queue.push_back(Arrival::Note { task: pause.task.clone(), parts });
                 }
@@ -135,7 +144,11 @@ impl Turn {
         let Phase::Calling { reply, calls, .. } = &self.phase else { return };
         let results = calls.iter().map(|call| match call {
             Call::Ended(result) => Some(result),
-            Call::Running { .. } | Call::Delegated | Call::Awaiting(_) | Call::Paused(_) => None,
+            Call::Running { .. }
+            | Call::Program { .. }
+            | Call::Delegated
+            | Call::Awaiting(_)
+            | Call::Paused(_) => None,
         });
         let Some(results) = results.collect::<Option<Vec<_>>>() else { return };
 
@@ -145,7 +158,7 @@ impl Turn {
         let has_more = |job: &Job| queue.iter().any(|arrival| job.is_addressed_by(arrival));
         let goes_on =
             !reply.paused && (!calls.is_empty() || working.as_ref().is_some_and(has_more));
-        let results = results.into_iter().cloned().collect();
+        let results = results.into_iter().take(reply.calls.len()).cloned().collect();
         history.push(Exchange::Round { reply: reply.clone(), results });
         if may_go_on && goes_on {
             self.take_arrivals();

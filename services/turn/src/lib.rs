@@ -7,6 +7,7 @@
 mod compact;
 mod decide;
 mod fold;
+mod program;
 mod state;
 mod team;
 mod timeline;
@@ -15,8 +16,9 @@ use std::sync::Arc;
 
 pub use compact::Summary;
 use dispatchd_domain::{
-    Audit, CallId, CallResult, Entry, Error, Notice, Pause, Reply, Request, TaskId, Usage,
+    Audit, CallId, CallResult, Entry, Error, Notice, Pause, Reply, Request, TaskId, ToolCall, Usage,
 };
+pub use program::Wave;
 pub use state::Turn;
 pub use timeline::{Deed, Moment, timelines};
 
@@ -31,6 +33,13 @@ pub enum Input {
     CallEnded {
         call: CallId,
         result: CallResult,
+    },
+    /// A program can do no more until these calls have ended. There is one plan for each. A program
+    /// that has finished is a call that has ended.
+    ProgramCalled {
+        call: CallId,
+        calls: Vec<ToolCall>,
+        plans: Vec<Plan>,
     },
 }
 
@@ -59,6 +68,8 @@ pub enum Plan {
     Run {
         repeatable: bool,
     },
+    /// Run it as a program, which makes calls of its own.
+    Program,
     /// Run nothing, and give the model this.
     Give(CallResult),
     Pause(Arc<Pause>),
@@ -81,6 +92,8 @@ pub enum Effect {
     CallModel { since: u64 },
     /// `marked` says that the journal records the start, which a call unsafe to repeat requires.
     RunCall { call: CallId, marked: bool },
+    /// Runs a program on, now that this many waves of its calls have ended.
+    RunProgram { call: CallId, waves: usize },
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -97,6 +110,7 @@ impl Plan {
         match self {
             Self::Delegate(request) | Self::Detach { request, .. } => Some(request),
             Self::Run { .. }
+            | Self::Program
             | Self::Give(_)
             | Self::Pause(_)
             | Self::Await(_)

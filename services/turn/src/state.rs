@@ -1,6 +1,6 @@
 //! The state of a conversation, and what can be asked of it.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use dispatchd_domain::{
     Agenda, CallId, CallResult, ConversationId, Entry, Exchange, Job, Pause, PauseId, Reply,
@@ -29,6 +29,9 @@ pub(crate) enum Phase {
     Calling {
         at: u64,
         reply: Arc<Reply>,
+        /// What its programs have asked for.
+        inner: Vec<ToolCall>,
+        /// Those of the reply, and then those of `inner`.
         calls: Vec<Call>,
     },
 }
@@ -40,6 +43,10 @@ pub(crate) enum Call {
         marked: bool,
         /// The definition of the action that a person approved.
         approved: Option<String>,
+    },
+    /// With the indexes of the calls that it has made.
+    Program {
+        waves: Vec<Range<usize>>,
     },
     Delegated,
     Awaiting(Vec<TaskId>),
@@ -84,13 +91,14 @@ impl Turn {
         self.call_id(self.position, index)
     }
 
-    /// What the model asked for in `call`, if that is in the open round.
+    /// What was asked for in `call`, if that is in the open round.
     pub fn tool_call(&self, call: &CallId) -> Option<&ToolCall> {
         self.open_call(call.index).filter(|(id, _)| id == call).map(|(_, asked)| asked)
     }
 
+    /// Those whose results the model gets.
     pub fn calls_in_round(&self) -> usize {
-        if let Phase::Calling { calls, .. } = &self.phase { calls.len() } else { 0 }
+        if let Phase::Calling { reply, .. } = &self.phase { reply.calls.len() } else { 0 }
     }
 
     /// The definition of the action that a person has approved for this call.
@@ -104,6 +112,9 @@ impl Turn {
         match effect {
             Effect::CallModel { since } => self.thinking_since() == Some(*since),
             Effect::RunCall { call, .. } => matches!(self.call(call), Some(Call::Running { .. })),
+            Effect::RunProgram { call, waves } => {
+                self.ready_programs().contains(&(call.clone(), *waves))
+            }
         }
     }
 
@@ -118,10 +129,15 @@ impl Turn {
         self.thinking_since().is_some()
     }
 
+    /// Whether the model or a program is due, which any node can take up.
+    pub fn has_step_due(&self) -> bool {
+        self.is_thinking() || !self.ready_programs().is_empty()
+    }
+
     /// The call with this index in the open round.
     pub(crate) fn open_call(&self, index: usize) -> Option<(CallId, &ToolCall)> {
-        let Phase::Calling { at, reply, .. } = &self.phase else { return None };
-        Some((self.call_id(*at, index), reply.calls.get(index)?))
+        let Phase::Calling { at, reply, inner, .. } = &self.phase else { return None };
+        Some((self.call_id(*at, index), reply.calls.iter().chain(inner).nth(index)?))
     }
 
     pub(crate) fn thinking_since(&self) -> Option<u64> {
@@ -148,7 +164,7 @@ impl Turn {
         self.request().is_some_and(|request| request.task == *task)
     }
 
-    fn call_id(&self, position: u64, index: usize) -> CallId {
+    pub(crate) fn call_id(&self, position: u64, index: usize) -> CallId {
         CallId { conversation: self.conversation.clone(), position, index }
     }
 }

@@ -40,13 +40,10 @@ pub fn timelines(
                 let deed = Deed::Model(reply.usage);
                 moments.push(Moment { start: free_since, end: Some(*at), deed });
                 first_call = moments.len();
-                moments.extend(reply.calls.iter().map(|call| Moment {
-                    start: Some(*at),
-                    end: None,
-                    deed: Deed::Call { call: call.clone(), child: None, result: None },
-                }));
+                moments.extend(begun(&reply.calls, *at));
                 free_since = Some(*at);
             }
+            Entry::ProgramCalled { calls, .. } => moments.extend(begun(calls, *at)),
             Entry::CallDelegated { index, request } => {
                 if let Some(Moment { deed: Deed::Call { child, .. }, .. }) =
                     moments.get_mut(first_call + index)
@@ -76,6 +73,7 @@ pub fn timelines(
             }
             Entry::Asked(_)
             | Entry::CallStarted { .. }
+            | Entry::ProgramStarted { .. }
             | Entry::CallAwaits { .. }
             | Entry::Reported { .. }
             | Entry::Dismissed(_)
@@ -86,6 +84,14 @@ pub fn timelines(
         }
     }
     timelines
+}
+
+fn begun(calls: &[ToolCall], at: Timestamp) -> impl Iterator<Item = Moment> {
+    calls.iter().map(move |call| Moment {
+        start: Some(at),
+        end: None,
+        deed: Deed::Call { call: call.clone(), child: None, result: None },
+    })
 }
 
 fn end(call: Option<&mut Moment>, at: Timestamp, result: CallResult) {

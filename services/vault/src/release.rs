@@ -6,8 +6,8 @@ use std::{
 };
 
 use dispatchd_domain::{
-    AppName, Audit, Code, DEFAULT_ORG, Error, Origin, Principal, Result, SecretName, SecretNeed,
-    SecretValue, Trail,
+    AppName, Audit, BuiltIn, Code, DEFAULT_ORG, Error, Origin, Principal, Result, SecretName,
+    SecretNeed, SecretValue, Trail,
 };
 use dispatchd_store::{SecretId, SecretRecord};
 use dispatchd_workspace::{DeclaredKey, KeySource, Workspace};
@@ -23,6 +23,16 @@ pub enum Purpose<'a> {
     Model,
     /// The same, for the remote agent of this name.
     Connection(&'a str),
+}
+
+impl Purpose<'_> {
+    /// What gets a secret that goes to no origin.
+    fn local_recipient(self) -> &'static str {
+        match self {
+            Self::Action { action, .. } if action == BuiltIn::DbQuery.name() => "a database",
+            Self::Action { .. } | Self::Model | Self::Connection(_) => "a command",
+        }
+    }
 }
 
 /// Values whose use the audit log holds.
@@ -88,8 +98,12 @@ impl Vault {
         }
         let (mut released, mut records) = (Released::default(), Vec::new());
         for name in &need.names {
-            let record = Audit::new(trail.clone(), "secret.use", name.as_str())
-                .with("to", need.origin.as_ref().map_or("a command".to_owned(), Origin::to_string));
+            let record = Audit::new(trail.clone(), "secret.use", name.as_str()).with(
+                "to",
+                need.origin
+                    .as_ref()
+                    .map_or(purpose.local_recipient().to_owned(), Origin::to_string),
+            );
             let record = match purpose {
                 Purpose::Action { app, action } => record.with("for", format!("{app}/{action}")),
                 Purpose::Model => record.with("for", "a model"),

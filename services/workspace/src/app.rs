@@ -6,18 +6,22 @@ use std::{
     sync::Arc,
 };
 
-use dispatchd_domain::{AppName, BuiltIn, JobSpec, Performer, SecretName};
+use dispatchd_domain::{AppName, BuiltIn, JobSpec, Performer, SecretName, SecretNeed};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
-    Action, Allow, FileKind, Loader, Profile, Resources, Runner,
+    Action, Allow, FileKind, Loader, OwnPostgres, Profile, Resources, SandboxSettings,
     config::Config,
+    database::{DatabaseFile, DatabaseKey},
     document::Document,
     files::{Entry, Listing, YAML},
     front_matter::Names,
     problem::{Flaw, flaw, unknown},
+    sandbox::SandboxFile,
     sql,
+    substitution::{PERSON, Substitution},
+    toolset,
 };
 
 const DISPATCH_DESCRIPTION: &str = "Takes any request and hands it to the right app.";
@@ -40,6 +44,8 @@ pub struct App {
     /// The names of the remote agents that it may call.
     pub connections: BTreeSet<String>,
     pub migrations: Vec<Migration>,
+    pub own_postgres: Option<OwnPostgres>,
+    pub sandbox: SandboxSettings,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -61,10 +67,17 @@ pub(crate) struct FrontMatter {
     model: Option<String>,
     /// A list of the emails, group:NAME and service:NAME entries that may use the app. The default is every member.
     allow: Option<Vec<String>>,
+    /// A list of the groups of built-in tools to turn on: sandbox, code, web.
+    tools: Option<Names>,
     /// A list of the built-in tools that its agents do without, such as [agent-teams]; or all.
     tools_off: Option<Names>,
     /// A list of the files in connections/ that it may call, by name. For Dispatch the default is all.
     connections: Option<Names>,
+    /// read for db-schema and db-query, write for db-exec and db-patch too, or off; or a map with `url`, `access`, `schemas`, `timeout` and `maxRows`.
+    #[schemars(with = "Option<DatabaseFile>")]
+    database: Option<DatabaseKey>,
+    /// A map with `network`, `folder` and `needsApproval`.
+    sandbox: Option<SandboxFile>,
 }
 
 impl App {
@@ -85,7 +98,9 @@ impl App {
             profiles: BTreeMap::new(),
             resources: Resources::new(),
             jobs: BTreeMap::new(),
-            tools_off: BTreeSet::new(),
+            tools_off: toolset::off_by_default(),
+            own_postgres: None,
+            sandbox: SandboxSettings::default(),
             migrations: Vec::new(),
         }
     }
@@ -100,18 +115,33 @@ impl App {
         profiles.filter_map(|profile| profile.model.as_deref()).last().unwrap_or(&self.model)
     }
 
-    /// The secrets that its actions take from the vault.
+    /// The secrets that it takes from the vault.
     pub fn secrets(&self) -> BTreeSet<&SecretName> {
-        self.actions.values().flat_map(|action| &action.secrets.names).collect()
+        self.needs().flat_map(|need| &need.names).collect()
+    }
+
+    pub fn needs(&self) -> impl Iterator<Item = &SecretNeed> {
+        self.actions.values().flat_map(|action| action.needs()).chain(self.own_needs())
+    }
+
+    /// Those of its sandbox and its database, which belong to no one action.
+    pub fn own_needs(&self) -> impl Iterator<Item = &SecretNeed> {
+        self.sandbox.network.needs().chain(self.own_postgres.iter().map(|own| &own.need))
+    }
+
+    /// Whether its agents have any of the sandbox's tools.
+    pub fn has_sandbox(&self) -> bool {
+        BuiltIn::IN_THE_SANDBOX.iter().any(|tool| !self.tools_off.contains(tool))
     }
 
     pub fn has_public_actions(&self) -> bool {
         self.actions.values().any(|action| action.public.is_some())
     }
 
+    /// One that dispatchd keeps for it.
     pub fn has_database(&self) -> bool {
-        !self.migrations.is_empty()
-            || self.actions.values().any(|action| matches!(action.runner, Runner::Sql(_)))
+        let is_used = || self.actions.values().any(|action| action.runner.is_sql());
+        self.own_postgres.is_none() && (!self.migrations.is_empty() || is_used())
     }
 }
 
@@ -136,19 +166,6 @@ pub(crate) fn check_model<T>(
     if !known.contains_key(model) {
         document.error("/model", unknown("model", model, known.keys().map(String::as_str)));
     }
-}
-
-fn tools_off(document: &mut Document<'_>, given: Option<Names>) -> BTreeSet<BuiltIn> {
-    let mut off = BTreeSet::new();
-    for (place, name) in given.into_iter().flat_map(|names| names.placed("/toolsOff")) {
-        match BuiltIn::named(&name.to_lowercase()) {
-            Some(tool) => off.extend([tool]),
-            None if name.eq_ignore_ascii_case("all") => off.extend(BuiltIn::ALL),
-            None => document
-                .error(&place, unknown("built-in tool", &name, BuiltIn::ALL.map(BuiltIn::name))),
-        }
-    }
-    off
 }
 
 impl Loader<'_> {
@@ -184,7 +201,7 @@ impl Loader<'_> {
         let listing = self.list(&folder.path);
         self.warn_of_unread(
             &listing,
-            &["skill", "agent", "job", "eval", "pages", "public", "sandbox", "action", "migration"],
+            &["skill", "agent", "job", "eval", "pages", "public", "action", "migration"],
         );
         match listing.find("AGENTS.md") {
             Some(file) => {
@@ -199,11 +216,19 @@ impl Loader<'_> {
                 );
             }
         }
-        app.actions = self.actions(&listing, &app.allow, config);
+        app.actions.extend(self.actions(&listing, &app.allow, config));
+        app.sandbox.seed = self.seed(&listing);
         app.profiles = self.profiles(&listing, config);
         app.resources = self.resources(&folder.path, &listing);
         app.jobs = self.jobs(&listing, &app, config);
         app.migrations = self.migrations(&listing);
+        if let Some(first) = app.migrations.first().filter(|_| app.own_postgres.is_some()) {
+            let remedy = "Migrate that database with its own tools, or remove `database.url`.";
+            self.problems.reject(
+                &first.path,
+                flaw("dispatchd does not migrate an app's own Postgres", remedy),
+            );
+        }
         Some(app)
     }
 
@@ -214,6 +239,7 @@ impl Loader<'_> {
         config: Option<&Config>,
         connections: &BTreeSet<String>,
     ) -> Option<()> {
+        let env = self.env;
         let (mut document, body) = self.markdown(path)?;
         let file: FrontMatter = document.shaped(FileKind::App)?;
 
@@ -230,7 +256,7 @@ impl Loader<'_> {
             config.iter().for_each(|config| check_model(&mut document, &model, &config.models));
             app.model = model;
         }
-        app.tools_off = tools_off(&mut document, file.tools_off);
+        app.tools_off = toolset::tools_off(&mut document, file.tools, file.tools_off);
         if let Some(listed) = file.connections {
             let known = |(place, name): (String, String)| {
                 let missing =
@@ -239,6 +265,20 @@ impl Loader<'_> {
             };
             app.connections = listed.placed("/connections").into_iter().filter_map(known).collect();
         }
+
+        let mut substitution = Substitution::new(document, env, &[], None);
+        if let Some(database) = file.database {
+            (app.own_postgres, app.actions) = database.resolve(&mut substitution);
+            // Otherwise they would still be there for everyone but the model.
+            app.actions.retain(|name, _| {
+                BuiltIn::named(name).is_none_or(|tool| !app.tools_off.contains(&tool))
+            });
+        }
+        substitution.variables = &PERSON;
+        app.sandbox = file
+            .sandbox
+            .map(|file| file.resolve(&app.folder, &mut substitution))
+            .unwrap_or_default();
         Some(())
     }
 

@@ -266,7 +266,7 @@ impl EvalFile {
         for (place, tool) in calls
             .chain(self.expect.no_calls.iter_mut().map(|tool| ("/expect/noCalls".to_owned(), tool)))
         {
-            if BuiltIn::named(tool).is_none() {
+            if BuiltIn::named(tool).is_none_or(BuiltIn::is_action) {
                 *tool = document.check(&place, cast.action(app, tool)).unwrap_or_default();
             }
         }

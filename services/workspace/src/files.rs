@@ -56,7 +56,7 @@ impl Files {
     }
 
     /// For what the workspace depends on besides the files that are read as text.
-    pub(crate) fn depend_on(&mut self, digest: &str) {
+    pub(crate) fn depend_on(&mut self, digest: impl AsRef<[u8]>) {
         self.digest.update(digest);
     }
 
@@ -109,6 +109,10 @@ fn is_litter(name: &str) -> bool {
 impl Loader<'_> {
     /// A folder's entries by name, without litter.
     pub(crate) fn list(&mut self, folder: &str) -> Listing {
+        self.list_where(folder, |name| !is_litter(name))
+    }
+
+    pub(crate) fn list_where(&mut self, folder: &str, is_wanted: fn(&str) -> bool) -> Listing {
         let entries = fs::read_dir(self.files.visit(folder))
             .and_then(Iterator::collect::<io::Result<Vec<_>>>);
         let entries = entries.unwrap_or_else(|error| {
@@ -127,7 +131,7 @@ impl Loader<'_> {
                 let path = Path::new(folder).join(&name).to_string_lossy().into_owned();
                 Entry { name, path, is_folder: entry.path().is_dir() }
             })
-            .filter(|entry| !is_litter(&entry.name))
+            .filter(|entry| is_wanted(&entry.name))
             .collect();
         listing.sort_by(|a, b| a.name.cmp(&b.name));
         Listing(listing)
@@ -144,7 +148,7 @@ impl Loader<'_> {
         {
             let unread = flaw(
                 "dispatchd does not read this folder",
-                "It reads connections/, skills/, instructions/ and context/ at the top. In apps/APP/ it reads those last three, actions/, agents/, jobs/, evals/ and migrations/.",
+                "It reads connections/, skills/, instructions/ and context/ at the top. In apps/APP/ it reads those last three, actions/, agents/, jobs/, evals/, migrations/ and sandbox/.",
             );
             self.problems.add(Severity::Warning, &entry.path, 1, unread);
         }
@@ -156,32 +160,35 @@ impl Loader<'_> {
     }
 
     pub(crate) fn text(&mut self, path: &str) -> Result<String, Flaw> {
-        let limit = self.files.max_bytes;
-        let mut text = String::new();
-        let read = File::open(self.files.visit(path)).and_then(|mut file| {
-            if file.metadata()?.len() > limit as u64 {
-                return Err(io::ErrorKind::FileTooLarge.into());
-            }
-            file.read_to_string(&mut text)
-        });
-        read.map_err(|error| match error.kind() {
-            io::ErrorKind::FileTooLarge => flaw(
-                format!("the file is larger than {limit} bytes"),
-                "Shorten it, or raise limits.fileBytes.",
-            ),
-            io::ErrorKind::InvalidData => {
+        let text = String::from_utf8(self.bytes(path)?);
+        let text =
+            plain_text(&text.map_err(|_| {
                 flaw("the file is not UTF-8 text", "Save it with the encoding UTF-8.")
-            }
-            _ => flaw(
-                format!("the file cannot be read: {error}"),
-                "Check that it exists, and its permissions.",
-            ),
-        })?;
-        let text = plain_text(&text);
+            })?);
         for part in [path, "\0", &text, "\0"] {
             self.files.digest.update(part);
         }
         Ok(text)
+    }
+
+    pub(crate) fn bytes(&mut self, path: &str) -> Result<Vec<u8>, Flaw> {
+        let (limit, mut bytes) = (self.files.max_bytes, Vec::new());
+        let read = File::open(self.files.visit(path)).and_then(|mut file| {
+            if file.metadata()?.len() > limit as u64 {
+                return Err(io::ErrorKind::FileTooLarge.into());
+            }
+            file.read_to_end(&mut bytes)
+        });
+        read.map(|_| bytes).map_err(|error| match error.kind() {
+            io::ErrorKind::FileTooLarge => flaw(
+                format!("the file is larger than {limit} bytes"),
+                "Shorten it, or raise limits.fileBytes.",
+            ),
+            _ => flaw(
+                format!("the file cannot be read: {error}"),
+                "Check that it exists, and its permissions.",
+            ),
+        })
     }
 }
 

@@ -7,6 +7,7 @@ mod budgets;
 mod channel;
 mod config;
 mod connection;
+mod database;
 mod document;
 mod egress;
 mod env;
@@ -18,10 +19,12 @@ mod job;
 mod keys;
 mod limits;
 mod model;
+mod network;
 mod problem;
 mod profile;
 mod resource;
 mod retention;
+mod sandbox;
 mod schedule;
 mod schema;
 mod script;
@@ -29,6 +32,7 @@ mod shape;
 mod sql;
 mod substitution;
 mod template;
+mod toolset;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -40,7 +44,8 @@ use dispatchd_domain::{AppName, Budget, Code, JobSpec, Origin, Result, SecretNam
 
 pub use access::{Allow, Issuer, People, is_loopback, is_secure};
 pub use action::{
-    Action, Body, CommandRunner, Gate, HttpRunner, Runner, Source, SqlRunner, Statement,
+    Action, Body, CommandRunner, Gate, HttpRunner, Runner, ScriptRunner, Source, SqlRunner,
+    Statement,
 };
 pub use app::{App, Migration, is_plain_name};
 pub use channel::{
@@ -48,6 +53,7 @@ pub use channel::{
     Inlet, Link, MailServer, Mailbox, Signing, secret_named,
 };
 pub use connection::{Auth, Connection, OAuthClient, Place, Web};
+pub use database::{DatabaseRunner, DatabaseTool, OwnPostgres};
 pub use env::Env;
 pub use eval::{Decision, Eval, Expect, ExpectedCall, Mocks, Texts};
 pub use expression::Expression;
@@ -56,14 +62,17 @@ pub use job::meets;
 pub use keys::{DeclaredKey, KeySource};
 pub use limits::{Limits, parse_span};
 pub use model::{Model, ModelChoice, Price, Provider, Remote};
+pub use network::{Grant, HostPattern, Network};
 pub use problem::{Problem, Severity};
 pub use profile::Profile;
 pub use resource::{Checked, Resource, Resources, with_enabled};
 pub use retention::Retention;
+pub use sandbox::{Folder, SandboxSettings, SeedFile};
 pub use schedule::{Clock, Schedule};
 pub use schema::{Kind, Schema, fields_from_text};
 pub use script::{Rule, Script};
 pub use shape::FileKind;
+pub use sql::positional;
 pub use template::{JsonTemplate, Template};
 
 use crate::{files::Files, problem::Problems};
@@ -91,6 +100,8 @@ pub struct Workspace {
     pub evals: Vec<Eval>,
     /// Only while an eval runs.
     pub mocks: Option<Mocks>,
+    /// `--folder`, which every sandbox gets in place of its app's.
+    pub folder: Option<Folder>,
 }
 
 pub struct Loaded {
@@ -131,6 +142,13 @@ impl Workspace {
             .chain(self.channels.values().flat_map(Channel::secrets).map(|(_, name)| name))
             .chain(self.connections.values().flat_map(Connection::secrets));
         used.filter(|name| !self.keys.contains_key(name))
+    }
+
+    /// Whether a file that is sent to the app can come to a sandbox. Dispatch passes it on.
+    pub fn reaches_a_sandbox(&self, app: &AppName) -> bool {
+        self.apps
+            .values()
+            .any(|other| (other.name == *app || app.is_dispatch()) && other.has_sandbox())
     }
 
     pub fn app_names(&self) -> Vec<&str> {
@@ -192,6 +210,7 @@ impl Loader<'_> {
             apps,
             evals,
             mocks: None,
+            folder: None,
         })
     }
 }

@@ -10,6 +10,8 @@ use crate::{
 };
 
 const DAY: Duration = Duration::from_hours(24);
+const MOST_STORED_MIB: usize = 256;
+const MOST_MEMORY_MIB: usize = 64 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
@@ -27,6 +29,14 @@ pub struct Limits {
     pub stored_resources: u32,
     pub job_runs_per_hour: u32,
     pub dedup_for: Duration,
+    pub sandboxes: u32,
+    pub sandbox_time: Duration,
+    pub sandbox_memory: usize,
+    pub sandbox_processes: u32,
+    pub sandbox_output_bytes: usize,
+    pub sandbox_bytes: usize,
+    pub script_time: Duration,
+    pub script_memory: usize,
 }
 
 impl Default for Limits {
@@ -46,6 +56,14 @@ impl Default for Limits {
             stored_resources: 1000,
             job_runs_per_hour: 300,
             dedup_for: 7 * DAY,
+            sandboxes: 32,
+            sandbox_time: Duration::from_secs(60),
+            sandbox_memory: 512 << 20,
+            sandbox_processes: 128,
+            sandbox_output_bytes: 1 << 20,
+            sandbox_bytes: 128 << 20,
+            script_time: Duration::from_secs(5),
+            script_memory: 64 << 20,
         }
     }
 }
@@ -92,6 +110,24 @@ pub(crate) struct LimitsFile {
     job_runs_per_hour: Option<u32>,
     /// How long the id of an event or a message is remembered, such as `7d`.
     dedup_for: Option<Quantity>,
+    /// The number of sandboxes that one node has open at once. Read at start.
+    #[schemars(range(min = 1, max = 10_000))]
+    sandboxes: Option<u32>,
+    /// How long one command may run in a sandbox, such as `60s`.
+    sandbox_time: Option<Quantity>,
+    /// The memory of all of a command's processes, such as `512 MiB`.
+    sandbox_memory: Option<Quantity>,
+    /// The number of processes and threads that a command may have at once.
+    #[schemars(range(min = 1, max = 10_000))]
+    sandbox_processes: Option<u32>,
+    /// How much a command may print, such as `1 MiB`.
+    sandbox_output_bytes: Option<Quantity>,
+    /// The size of a conversation's workspace, such as `128 MiB`.
+    sandbox_bytes: Option<Quantity>,
+    /// How long a script or a program may compute, such as `5s`. Waiting does not count.
+    script_time: Option<Quantity>,
+    /// The memory of a script or a program, such as `64 MiB`.
+    script_memory: Option<Quantity>,
 }
 
 impl LimitsFile {
@@ -99,8 +135,17 @@ impl LimitsFile {
         let default = Limits::default();
         let dedup_for =
             self.dedup_for.and_then(|given| document.check("/limits/dedupFor", given.days(3650)));
+        let [sandbox_time, script_time] =
+            [("sandboxTime", self.sandbox_time), ("scriptTime", self.script_time)]
+                .map(|(key, given)| document.check(&format!("/limits/{key}"), given?.duration()));
+        let [sandbox_memory, script_memory] =
+            [("sandboxMemory", self.sandbox_memory), ("scriptMemory", self.script_memory)].map(
+                |(key, given)| {
+                    document.check(&format!("/limits/{key}"), given?.mebibytes(MOST_MEMORY_MIB))
+                },
+            );
         let mut size = |key: &str, given: Option<Quantity>| {
-            document.check(&format!("/limits/{key}"), given?.bytes())
+            document.check(&format!("/limits/{key}"), given?.mebibytes(MOST_STORED_MIB))
         };
         Limits {
             request_bytes: size("requestBytes", self.request_bytes)
@@ -119,6 +164,16 @@ impl LimitsFile {
             stored_resources: self.stored_resources.unwrap_or(default.stored_resources),
             job_runs_per_hour: self.job_runs_per_hour.unwrap_or(default.job_runs_per_hour),
             dedup_for: dedup_for.unwrap_or(default.dedup_for),
+            sandboxes: self.sandboxes.unwrap_or(default.sandboxes),
+            sandbox_time: sandbox_time.unwrap_or(default.sandbox_time),
+            sandbox_memory: sandbox_memory.unwrap_or(default.sandbox_memory),
+            sandbox_processes: self.sandbox_processes.unwrap_or(default.sandbox_processes),
+            sandbox_output_bytes: size("sandboxOutputBytes", self.sandbox_output_bytes)
+                .unwrap_or(default.sandbox_output_bytes),
+            sandbox_bytes: size("sandboxBytes", self.sandbox_bytes)
+                .unwrap_or(default.sandbox_bytes),
+            script_time: script_time.unwrap_or(default.script_time),
+            script_memory: script_memory.unwrap_or(default.script_memory),
         }
     }
 }
@@ -148,13 +203,14 @@ impl Quantity {
         }
     }
 
-    fn bytes(&self) -> Result<usize, Flaw> {
+    /// In bytes.
+    fn mebibytes(&self, most: usize) -> Result<usize, Flaw> {
         let text = self.text();
         let bytes =
             text.parse::<ByteSize>().ok().and_then(|size| usize::try_from(size.as_u64()).ok());
-        bytes.filter(|bytes| (1..=256 << 20).contains(bytes)).ok_or_else(|| {
+        bytes.filter(|bytes| (1..=most << 20).contains(bytes)).ok_or_else(|| {
             flaw(
-                format!("`{text}` is not a size from 1 byte to 256 MiB"),
+                format!("`{text}` is not a size from 1 byte to {most} MiB"),
                 "Write it like 50 KB or 16 MiB.",
             )
         })

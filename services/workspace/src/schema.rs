@@ -42,6 +42,16 @@ impl Kind {
         Self::of(&schema["properties"][name])
     }
 
+    pub(crate) fn of_value(value: &Value) -> Self {
+        match value {
+            Value::Null | Value::String(_) => Self::Text,
+            Value::Bool(_) => Self::Boolean,
+            Value::Number(number) if number.is_i64() => Self::Integer,
+            Value::Number(_) => Self::Number,
+            Value::Array(_) | Value::Object(_) => Self::Json,
+        }
+    }
+
     fn of(field: &Value) -> Self {
         let types =
             field["type"].as_array().map_or(std::slice::from_ref(&field["type"]), Vec::as_slice);

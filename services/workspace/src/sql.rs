@@ -58,6 +58,59 @@ pub(crate) fn split(mut rest: &str) -> Result<Vec<Statement>, Flaw> {
     Ok(statements)
 }
 
+/// One statement of a model's, with no comments, and with `$1`, `$2` and so on for its `count` values.
+/// A `?` is one of those only if there are values and no `$1`, since it is also an operator of Postgres.
+pub fn positional(mut rest: &str, count: usize) -> dispatchd_domain::Result<String> {
+    let mut tokens = Vec::new();
+    while !rest.is_empty() {
+        let (token, length) = next_token(rest)?;
+        let text;
+        (text, rest) = rest.split_at(length);
+        tokens.push(if matches!(token, Token::Comment) {
+            (Token::Plain, " ")
+        } else {
+            (token, text)
+        });
+    }
+    while tokens
+        .pop_if(|(token, text)| matches!(token, Token::End) || text.trim().is_empty())
+        .is_some()
+    {}
+
+    let number = |text: &str| text.strip_prefix(['$', '?'])?.parse::<usize>().ok();
+    let takes_marks = count > 0
+        && !tokens
+            .iter()
+            .any(|(token, text)| matches!(token, Token::Foreign) && number(text).is_some());
+    let (mut sql, mut highest) = (String::new(), 0);
+    for (token, text) in tokens {
+        match (token, number(text).or((takes_marks && text == "?").then_some(highest + 1))) {
+            (Token::End, _) => {
+                return Err(
+                    flaw("the SQL holds more than one statement", "Send each by itself.").into()
+                );
+            }
+            (Token::Foreign, Some(number)) => {
+                highest = highest.max(number);
+                sql += &format!("${number}");
+            }
+            _ => sql += text,
+        }
+    }
+    if highest != count {
+        let remedy = "Write $1, $2 and so on, and give their values as `args`.";
+        return Err(flaw(
+            format!(
+                "the SQL takes {}, and has {count}",
+                dispatchd_domain::counted(highest, "value")
+            ),
+            remedy,
+        )
+        .into());
+    }
+    Ok(sql.trim_start().to_owned())
+}
+
 enum Token {
     Plain,
     Comment,
@@ -160,6 +213,15 @@ mod tests {
                     expected.push(Statement { foreign_placeholder: None, sql: format!("SELECT {}", bound.join(" ")), names: Vec::from_iter(names) });
                 }
                 prop_assert_eq!(split(&sql), Ok(expected));
+            }
+
+            #[test]
+            fn only_bare_marks_are_numbered(pieces in prop::collection::vec(piece(), 0..8)) {
+                let (given, kept): (Vec<_>, Vec<_>) = pieces.into_iter().filter(|(given, _)| given != ":id").unzip();
+                let sql = format!("SELECT ? {} '?' ?;", given.join(" "));
+                prop_assert_eq!(positional(&sql, 2), Ok(format!("SELECT $1 {} '?' $2", kept.join(" "))));
+                prop_assert!(positional(&sql, 1).is_err());
+                prop_assert!(positional(&(sql + "SELECT 1"), 2).is_err());
             }
 
             #[test]

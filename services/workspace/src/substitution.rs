@@ -15,11 +15,14 @@ use crate::{
     template::secret_in,
 };
 
+/// The variables of a place that knows only who is asking.
+pub(crate) const PERSON: [&str; 2] = ["user.email", "user.org"];
+
 pub(crate) struct Substitution<'a> {
     pub(crate) document: Document<'a>,
     pub(crate) env: &'a Env,
     /// The variables that there are, besides those of `env` and `keys`.
-    variables: &'static [&'static str],
+    pub(crate) variables: &'static [&'static str],
     /// `None` if there is none, or if it is broken, which has been reported.
     pub(crate) input: Option<&'a Schema>,
     pub(crate) redactor: Redactor,
@@ -91,6 +94,16 @@ impl<'a> Substitution<'a> {
             }
         }
         Some(template)
+    }
+
+    /// Text that is settled when the file is read, and so may hold only `${env.NAME}`.
+    pub(crate) fn fixed(&mut self, place: &str, text: &str) -> Option<String> {
+        let fixed = Template::parse_with_env(text, self.env, |_, _| {}).and_then(|template| {
+            template
+                .render(&Value::Null)
+                .ok_or_else(|| flaw("only ${env.NAME} can be put in here", "Write it out."))
+        });
+        self.document.check(place, fixed)
     }
 
     /// A header or a variable, where a credential may be written out in full.

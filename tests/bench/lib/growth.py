@@ -28,6 +28,8 @@ WORKING, WORDS = 1000, [40, 40_000]
 SIZES, ACTIONS = [100_000, 1_000_000, 10_000_000], [100, 1000, 10_000]
 JOBS, DUE_TOGETHER, PEOPLE = [0, 10_000], 1000, [0, 10_000, 100_000]
 
+FILES, MEGABYTES = [100, 1000, 10_000], [1, 10, 100]
+
 GATED = {
     "dispatchd.yaml": "models: { default: { provider: scripted } }",
     "scripted.yaml": "rules: [{ calls: [{ tool: pay }] }]",
@@ -100,6 +102,7 @@ class Site:
             times.append((time.perf_counter() - began) * 1000)
             assert answer["result"]["task"]["status"]["state"] == f"TASK_STATE_{state}", answer
             self.tasks.append(answer["result"]["task"]["id"])
+            self.answer = answer["result"]["task"]["status"].get("message", {"parts": [{}]})["parts"][0].get("text")
         return times
 
     def send_at_once(self, count, state, words=40):
@@ -290,7 +293,48 @@ def resources(on_postgres):
             print(f"{site.engine:9} {count:7,} other people with a memory: {turn:.2f} ms a turn", flush=True)
 
 
-for measure in [parked, long, queued, working, streams, sizes, check, jobs, resources]:
+def computer(on_postgres):
+    def calling(word, tool, **given):
+        return {"when": f"^{word} (.*)", "calls": [{"tool": tool, "input": given}], "say": "${result}"}
+
+    rules = [calling("bash", "bash", command="${match.1}"), calling("code", "run-code", code="${match.1}")]
+    rules += [calling(name, name) for name in ("script", "select")] + [{"say": "done"}]
+    files = {
+        "dispatchd.yaml": GATED["dispatchd.yaml"],
+        "scripted.yaml": json.dumps({"rules": rules}),
+        "apps/dispatch/AGENTS.md": "---\ntools: [sandbox, code]\n---\n",
+        "apps/dispatch/actions/script.yaml": "description: Gives 1.\nreadOnly: true\nscript: script.js",
+        "apps/dispatch/actions/script.js": "export default () => 1;",
+        "apps/dispatch/actions/select.yaml": "description: Gives 1.\nreadOnly: true\nsql: SELECT 1 AS one",
+    }
+    site = Site(on_postgres, files)
+    site.env["PATH"] = os.environ["PATH"]
+
+    def turn(text, count, **more):
+        times = site.send(count, "COMPLETED", parts=[{"text": text}], **more)
+        assert re.match(r'done|1|\[{"one', site.answer), site.answer
+        return statistics.median(times)
+
+    def report(what, milliseconds):
+        print(f"{site.engine:9} {what:44} {milliseconds:7.1f} ms", flush=True)
+
+    with site.serving():
+        for text in ["plain", "select -", "script -", "code return 1", "bash echo 1"]:
+            report(f"{text}, in a new conversation", turn(text, 2 * SAMPLE))
+        report("plain, in one conversation", turn("plain", SAMPLE, contextId="plain"))
+        report("bash echo 1, in one conversation", turn("bash echo 1", SAMPLE, contextId="bash"))
+    shapes = {f"{n:,} files": f"for n in $(seq {n}); do echo $n > $n; done" for n in FILES}
+    shapes |= {f"{n} MB": f"head -c {n}000000 /dev/urandom > big" for n in MEGABYTES}
+    for shape, make in shapes.items():
+        with site.serving():
+            report(f"{shape}: making", turn(f"bash {make}; echo 1", 1, contextId=shape))
+            report(f"{shape}: changing one small file", turn("bash date +%N > a; echo 1", 21, contextId=shape))
+            print(f"{site.engine:9} {shape}: {site.mebibytes('VmHWM'):.0f} MiB at the server's peak")
+        with site.serving():
+            report(f"{shape}: after a restart", turn("bash echo 1", 1, contextId=shape))
+
+
+for measure in [parked, long, queued, working, streams, sizes, check, jobs, resources, computer]:
     if measure.__name__ in CHOSEN or not CHOSEN:
         for on_postgres in [False, True]:
             measure(on_postgres)

@@ -9,6 +9,7 @@ mod site;
 #[macro_use]
 mod stage;
 pub(crate) mod stub;
+mod talk;
 
 use std::{
     path::{Path, PathBuf},
@@ -20,12 +21,14 @@ pub(crate) use fake::{Act, Fake};
 pub(crate) use grpc::*;
 pub(crate) use site::*;
 pub(crate) use stage::Stage;
+pub(crate) use talk::*;
 
 /// Makes two tests of an `async fn(Engine)`.
 macro_rules! on_both_engines {
-    ($($test:ident),* $(,)?) => {$(
+    ($($(#[$needs:meta])? $test:ident),* $(,)?) => {$(
         mod $test {
             #[tokio::test]
+            $(#[$needs])?
             async fn embedded() {
                 super::$test($crate::support::Engine::Embedded).await;
             }

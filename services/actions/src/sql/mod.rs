@@ -2,6 +2,7 @@
 
 mod postgres;
 mod sqlite;
+pub(crate) mod tools;
 
 use std::collections::HashSet;
 
@@ -9,16 +10,23 @@ use dispatchd_domain::{Code, Error, Result};
 use dispatchd_store::AppDatabase;
 use dispatchd_workspace::{Kind, Source, SqlRunner, Statement, Template};
 use serde_json::{Value, json};
-use sqlx::{Column, Database, Encode, SqlSafeStr, Type, query::Query};
+use sqlx::{Database, Encode, SqlSafeStr, Type, query::Query};
 
 use crate::Call;
 
-pub(crate) async fn run(database: &AppDatabase, runner: &SqlRunner, call: &Call) -> Result<Value> {
+/// `values` has those of the statements' fields.
+pub(crate) async fn run(
+    database: &AppDatabase,
+    runner: &SqlRunner,
+    values: &Value,
+    call: &Call,
+) -> Result<Value> {
     match database {
         AppDatabase::Sqlite { readers, writer } => {
-            sqlite::run(if call.action.read_only { readers } else { writer }, runner, call).await
+            sqlite::run(if call.action.read_only { readers } else { writer }, runner, values, call)
+                .await
         }
-        AppDatabase::Postgres(pool) => postgres::run(pool, runner, call).await,
+        AppDatabase::Postgres(pool) => postgres::run(pool, runner, values, call).await,
     }
 }
 
@@ -26,6 +34,7 @@ pub(crate) async fn run(database: &AppDatabase, runner: &SqlRunner, call: &Call)
 fn bound<DB>(
     sql: impl SqlSafeStr,
     statement: &Statement,
+    values: &Value,
     call: &Call,
 ) -> Result<Query<'static, DB, DB::Arguments>>
 where
@@ -41,7 +50,7 @@ where
             Source::OrgId => return Ok(query.bind(Some(call.principal.org.clone()))),
             Source::Field(name, kind) => (name, kind),
         };
-        let value = call.input.get(name).filter(|value| !value.is_null());
+        let value = values.get(name).filter(|value| !value.is_null());
         let unfit = |cause: &str| Code::InvalidInput.because(format!("`{name}` {cause}"));
         Ok(match kind {
             Kind::Integer => query.bind(
@@ -73,14 +82,14 @@ fn whole(value: &Value) -> Option<i64> {
 }
 
 /// Whether a statement with these columns gives rows. A row is an object, so a repeated name would lose a value.
-fn gives_rows(columns: &[impl Column]) -> Result<bool> {
+fn gives_rows<'a>(mut columns: impl Iterator<Item = &'a str>) -> Result<bool> {
     let mut names = HashSet::new();
-    match columns.iter().map(Column::name).find(|name| !names.insert(*name)) {
+    match columns.find(|name| !names.insert(*name)) {
         Some(name) => {
             Err(Code::ActionFailed
                 .because(format!("two columns are named {name}. Rename one with AS")))
         }
-        None => Ok(!columns.is_empty()),
+        None => Ok(!names.is_empty()),
     }
 }
 

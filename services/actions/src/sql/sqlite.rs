@@ -14,9 +14,14 @@ use super::{Rows, bound, changed, failed, gives_rows};
 use crate::Call;
 
 /// How many of SQLite's instructions run between looks at whether the call is still wanted.
-const INSTRUCTIONS: i32 = 10_000;
+pub(super) const INSTRUCTIONS: i32 = 10_000;
 
-pub(super) async fn run(pool: &SqlitePool, runner: &SqlRunner, call: &Call) -> Result<Value> {
+pub(super) async fn run(
+    pool: &SqlitePool,
+    runner: &SqlRunner,
+    values: &Value,
+    call: &Call,
+) -> Result<Value> {
     let mut held = Held { connection: pool.acquire().await.map_err(failed)?, sound: false };
     let connection = &mut held.connection;
     // A timeout or a cancel drops this future, and with it `wanted`, which interrupts the statement.
@@ -36,8 +41,8 @@ pub(super) async fn run(pool: &SqlitePool, runner: &SqlRunner, call: &Call) -> R
     for statement in &runner.statements {
         let sql = AssertSqlSafe(statement.sql.as_str()).into_sql_str();
         let prepared = tx.prepare(sql.clone()).await.map_err(failed)?;
-        let query = bound(sql, statement, call)?;
-        output = if gives_rows(prepared.columns())? {
+        let query = bound(sql, statement, values, call)?;
+        output = if gives_rows(prepared.columns().iter().map(Column::name))? {
             let (mut rows, mut stream) = (Rows::new(call), query.fetch(&mut *tx));
             while let Some(row) = stream.try_next().await.map_err(failed)? {
                 rows.push(object(&row).map_err(failed)?)?;

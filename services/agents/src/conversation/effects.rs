@@ -4,18 +4,19 @@ use std::sync::Arc;
 
 use actix::{Context, SpawnHandle};
 use dispatchd_domain::{
-    Activity, BuiltIn, CallId, Performer, Reply, Request, ToolCall, abridge, text_of,
+    Activity, BuiltIn, CallId, CallResult, Performer, Reply, Request, ToolCall, abridge, text_of,
 };
 use dispatchd_identity::Member;
 use dispatchd_telemetry::genai;
 use dispatchd_turn::{Effect, Input, Plan, Thought};
+use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::{Conversation, speech::Speech};
 use crate::{
     resources::Shelf,
     think::{Pinned, Pondered, Sat, Sitting},
-    tools::{self, Due, Errand, Ran},
+    tools::{self, Due, Errand, Ran, run_code},
 };
 
 /// How much of an argument or a cause a line of progress quotes.
@@ -26,6 +27,7 @@ impl Conversation {
         let started = match &effect {
             Effect::CallModel { since } => self.call_model(*since, ctx),
             Effect::RunCall { call, marked } => self.run_call(call.clone(), *marked, ctx),
+            Effect::RunProgram { call, waves } => self.run_program(call.clone(), *waves, ctx),
         };
         self.running.extend(started.map(|handle| (effect, handle)));
     }
@@ -51,7 +53,10 @@ impl Conversation {
                     Pondered::Reply(reply, _) if !actor.has_time_for(&request, &reply) => {
                         Thought::Unanswered { usage: reply.usage, overflowed: false }
                     }
-                    Pondered::Reply(reply, member) => actor.planned(&pinned, reply, &member),
+                    Pondered::Reply(reply, member) => Thought::Replied {
+                        plans: actor.plans(&pinned, &member, &reply.calls, None),
+                        reply,
+                    },
                     Pondered::Other(thought) => thought,
                 };
                 actor.feed(Input::Thought { since, thought });
@@ -63,29 +68,41 @@ impl Conversation {
         let agents = &self.seat.agents;
         let revision = agents.revision();
         let app = revision.workspace.apps.get(&request.app);
-        let mut actions = reply.calls.iter().filter_map(|call| app?.actions.get(call.target().0));
-        actions.all(|action| agents.has_time_for(action.timeout))
+        let time = |call: &ToolCall| match call.target().0 {
+            name if name == BuiltIn::Bash.name() => Some(revision.workspace.limits.sandbox_time),
+            name => Some(app?.actions.get(name)?.timeout),
+        };
+        reply.calls.iter().filter_map(time).all(|time| agents.has_time_for(time))
     }
 
-    fn planned(&self, pinned: &Pinned, reply: Reply, member: &Member) -> Thought {
+    /// For the calls of the model's reply, or else of this program.
+    pub(super) fn plans(
+        &self,
+        pinned: &Pinned,
+        member: &Member,
+        calls: &[ToolCall],
+        program: Option<&CallId>,
+    ) -> Vec<Plan> {
         let (request, empty) = (&pinned.request, Shelf::default());
         fail::fail_point!(&format!("reply_to_{}", request.app));
         let revision = self.seat.agents.revision();
+        let id = |index| match program {
+            Some(program) => self.turn.next_inner_call_id(program, index),
+            None => self.turn.next_call_id(index),
+        };
         let plans = match Errand::new(
             &revision,
             request,
             member,
             pinned.loaded_shelf().unwrap_or(&empty),
         ) {
-            Ok(errand) => tools::plan(errand, self.turn.team(), &reply.calls, |index| {
-                self.turn.next_call_id(index)
-            }),
-            Err(gone) => vec![Plan::Give(Err(gone)); reply.calls.len()],
+            Ok(errand) => tools::plan(errand, self.turn.team(), calls, program.is_some(), id),
+            Err(gone) => vec![Plan::Give(Err(gone)); calls.len()],
         };
-        for (call, plan) in reply.calls.iter().zip(&plans) {
+        for (call, plan) in calls.iter().zip(&plans) {
             self.report(request, activity(call, plan));
         }
-        Thought::Replied { reply, plans }
+        plans
     }
 
     fn run_call(
@@ -98,11 +115,26 @@ impl Conversation {
         let request = pinned.request.clone();
         let (call, approved) =
             (self.turn.tool_call(&id)?.clone(), self.turn.approved(&id).map(str::to_owned));
-        let (tool, is_cut) =
-            (abridge(call.target().0, QUOTE_BYTES), tools::is_cut(&request, &call));
+        let tool = abridge(call.target().0, QUOTE_BYTES);
         let span = self.span.in_scope(|| genai::execute_tool(&tool, &id, call.target().1));
-        let due = Due { id: id.clone(), call, shown_bytes: self.shown_bytes(), marked, approved };
+        let (before, done) = match tools::is_in_the_sandbox(&call).then(CancellationToken::new) {
+            Some(own) => (self.sandbox_is_free.replace(own.clone()), Some(own.drop_guard())),
+            None => (None, None),
+        };
+        let is_for_program = self.turn.is_made_by_program(&id);
+        let due = Due {
+            id: id.clone(),
+            call: call.clone(),
+            shown_bytes: self.shown_bytes(),
+            marked,
+            approved,
+            is_for_program,
+        };
         let run = async move {
+            let _done = done;
+            if let Some(before) = before {
+                before.cancelled().await;
+            }
             let result = match tools::run(&agents, &pinned, due).instrument(span.clone()).await {
                 Ok(Ran::Later(until)) => return Ok(Ran::Later(until)),
                 Ok(Ran::Gave(text)) => Ok(text),
@@ -115,21 +147,35 @@ impl Conversation {
         Some(self.wait_for(ctx, self.offloaded(run), move |actor, ran, _| {
             let effect = Effect::RunCall { call: id.clone(), marked };
             actor.running.remove(&effect);
-            let mut result = match ran {
-                Ok(Ran::Later(until)) => return actor.put_off = Some((effect, until)),
-                Ok(Ran::Gave(text)) => Ok(text),
-                Err(error) => Err(error),
-            };
-            match &mut result {
-                Ok(text) if is_cut && actor.turn.awaits(&effect) => actor.cut(&id, text),
-                Ok(_) => {}
-                Err(error) => actor.report(
-                    &request,
-                    Activity::CallFailed { tool, cause: abridge(&error.message, QUOTE_BYTES) },
-                ),
+            match ran {
+                Ok(Ran::Later(until)) => actor.put_off = Some((effect, until)),
+                Ok(Ran::Gave(text)) => actor.end_call(&request, id, &call, Ok(text)),
+                Err(error) => actor.end_call(&request, id, &call, Err(error)),
             }
-            actor.feed(Input::CallEnded { call: id, result });
         }))
+    }
+
+    pub(super) fn end_call(
+        &mut self,
+        request: &Request,
+        id: CallId,
+        call: &ToolCall,
+        mut result: CallResult,
+    ) {
+        if self.turn.is_made_by_program(&id) {
+            result = result.and_then(run_code::fit_for_program);
+        } else if let Ok(text) = &mut result
+            && tools::is_cut(request, call)
+            && self.turn.tool_call(&id).is_some()
+        {
+            self.cut(&id, text);
+        }
+        if let Err(error) = &result {
+            let (tool, cause) =
+                (abridge(call.target().0, QUOTE_BYTES), abridge(&error.message, QUOTE_BYTES));
+            self.report(request, Activity::CallFailed { tool, cause });
+        }
+        self.feed(Input::CallEnded { call: id, result });
     }
 
     /// Shortens a long result for the model, and keeps the whole for the next commit.

@@ -5,6 +5,7 @@
 //! is left running, that commit releases the conversation and the actor stops.
 
 mod effects;
+mod programs;
 mod speech;
 mod storage;
 
@@ -20,11 +21,11 @@ use dispatchd_telemetry::{genai, spans};
 use dispatchd_turn::{Decision, Effect, Input, Turn};
 use dispatchd_workspace::Workspace;
 use futures::FutureExt;
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::{Instrument, Span};
 
 use self::{speech::Speech, storage::Progress};
-use crate::{registry::Seat, think::Pinned};
+use crate::{registry::Seat, think::Pinned, tools::run_code::Program};
 
 pub(crate) struct Conversation {
     seat: Seat,
@@ -38,6 +39,10 @@ pub(crate) struct Conversation {
     /// Effects whose entries have been sent to the store.
     awaiting_commit: Vec<Effect>,
     running: HashMap<Effect, SpawnHandle>,
+    /// Programs that wait for their calls. One that is not here is run again from its start.
+    programs: HashMap<CallId, Box<Program>>,
+    /// Canceled when the latest call in the sandbox has ended. Those calls run in the order of their making.
+    sandbox_is_free: Option<CancellationToken>,
     /// A call that has no result yet, and when to run it again. Meanwhile the conversation parks.
     put_off: Option<(Effect, Timestamp)>,
     /// Whether a notice has come since the last call began, which may be the news that it waits for.
@@ -93,6 +98,8 @@ impl Conversation {
             settlements: Vec::new(),
             awaiting_commit: Vec::new(),
             running: HashMap::new(),
+            programs: HashMap::new(),
+            sandbox_is_free: None,
             put_off: None,
             has_news: false,
             progress: Progress::default(),
@@ -122,14 +129,17 @@ impl Conversation {
             let app = apps.get(&request.app);
             let model = app.and_then(|app| models.get(app.model_for(&request.performer)));
             self.span = genai::invoke_agent(request, model.map(|model| model.provider().name()));
-            (self.serving, self.speech) =
-                (Some(Arc::new(Pinned::new(request.clone(), revision))), None);
+            (self.serving, self.speech) = (
+                Some(Arc::new(Pinned::new(request.clone(), revision, self.seat.claim.clone()))),
+                None,
+            );
         }
     }
 
     fn notice(&mut self, mut notice: Notice) {
         if let Notice::Answered { call, outcome: Outcome::Completed(answer), .. } = &mut notice
             && self.turn.awaits_answer(call)
+            && !self.turn.is_made_by_program(call)
         {
             self.cut(call, answer);
         }
@@ -142,6 +152,7 @@ impl Conversation {
         for (_, unwanted) in self.running.extract_if(|effect, _| !self.turn.awaits(effect)) {
             ctx.cancel_future(unwanted);
         }
+        self.programs.retain(|call, _| self.turn.tool_call(call).is_some());
         if self.progress.busy {
             return;
         }
@@ -155,17 +166,17 @@ impl Conversation {
         if !self.decided.needs_commit() {
             cleared.append(&mut self.decided.effects);
         }
-        // On a node that is stopping or paused, the next model call is left to the next owner.
+        // On a node that is stopping or paused, the next model call or step of a program is left to the next owner.
         let takes_work = self.seat.agents.takes_work();
         let wanted = |effect: &Effect| {
-            self.turn.awaits(effect) && (takes_work || !matches!(effect, Effect::CallModel { .. }))
+            self.turn.awaits(effect) && (takes_work || matches!(effect, Effect::RunCall { .. }))
         };
         cleared.retain(wanted);
         self.decided.effects.retain(wanted);
         cleared.into_iter().for_each(|effect| self.start_effect(effect, ctx));
 
         if self.running.is_empty() && self.decided.effects.is_empty() {
-            let then = if self.turn.is_thinking() { Ownership::HandOver } else { Ownership::Park };
+            let then = if self.turn.has_step_due() { Ownership::HandOver } else { Ownership::Park };
             self.commit(then, ctx);
         } else if self.decided.needs_commit() {
             self.commit(Ownership::Keep, ctx);

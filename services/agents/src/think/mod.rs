@@ -25,7 +25,7 @@ use dispatchd_workspace::Template;
 pub use self::prompt::Section;
 use self::{budget::Funds, compaction::Compaction};
 pub(crate) use self::{pinned::Pinned, reflex::calling};
-use crate::{Agents, outage::outlasting, remote, tools::Errand};
+use crate::{Agents, attachments, outage::outlasting, remote, tools::Errand};
 
 /// Each time, the summary is asked for with half as much.
 const MAX_OVERFLOWS: u32 = 6;
@@ -105,6 +105,11 @@ impl Sitting {
         let shelf = pinned.shelf(&self.agents, &member, self.job.model_calls == 0).await?;
         let errand = Errand::new(&pinned.revision, &request, &member, shelf)?;
         rut::check(errand, &self.job, &self.history)?;
+        if errand.app.has_sandbox() {
+            let trail = request.trail();
+            let scene = pinned.scene(&self.agents, &pinned.revision, errand, &trail);
+            Box::pin(attachments::deliver(scene, &request, &self.history)).await?;
+        }
         if let Some(calls) = reflex::addressed(errand, &self.history) {
             return Ok(Pondered::Reply(calls, member));
         }

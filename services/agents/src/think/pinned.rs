@@ -2,25 +2,50 @@
 
 use std::sync::Arc;
 
-use dispatchd_domain::{Request, Result};
+use dispatchd_domain::{Request, Result, Trail};
 use dispatchd_identity::Member;
+use dispatchd_store::Claim;
 use tokio::sync::OnceCell;
 
 use crate::{
     Agents, Revision, outlasting,
     resources::{Outlook, Shelf},
+    scene::Scene,
+    tools::Errand,
+    workbench::Desk,
 };
 
 pub(crate) struct Pinned {
     pub(crate) request: Arc<Request>,
     pub(crate) revision: Arc<Revision>,
     shelf: OnceCell<Shelf>,
+    desk: Desk,
 }
 
 impl Pinned {
-    pub(crate) fn new(request: Arc<Request>, revision: Arc<Revision>) -> Self {
+    pub(crate) fn new(request: Arc<Request>, revision: Arc<Revision>, claim: Claim) -> Self {
         let shelf = OnceCell::new_with((!request.performer.has_model()).then(Shelf::default));
-        Self { request, revision, shelf }
+        Self { request, revision, shelf, desk: Desk::of(claim) }
+    }
+
+    pub(crate) fn scene<'a>(
+        &'a self,
+        agents: &'a Agents,
+        revision: &'a Revision,
+        errand: Errand<'a>,
+        trail: &'a Trail,
+    ) -> Scene<'a> {
+        let Errand { member, app, .. } = errand;
+        Scene {
+            agents,
+            revision,
+            member,
+            app,
+            trail,
+            causes: &self.request.jobs,
+            desk: &self.desk,
+            depth: 0,
+        }
     }
 
     /// `is_new` says that the task has made no call yet, and so has changed nothing.

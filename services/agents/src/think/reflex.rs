@@ -40,7 +40,7 @@ pub(super) fn addressed(errand: Errand<'_>, history: &[Exchange]) -> Option<Repl
         // What others have posted comes as data, and addresses nobody.
         let words = Vec::from_iter(request.parts.iter().filter_map(|part| match part {
             Part::Text(text) => Some(text.as_str()),
-            Part::Data(_) | Part::Image { .. } => None,
+            Part::Data(_) | Part::Image { .. } | Part::File { .. } => None,
         }));
         calls.extend(words.iter().rev().find_map(|text| skill(errand, text, request)));
         calls.extend(spawns(errand, &words, request));

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use dispatchd_actions::{Admitted, Call, Databases, Locked};
-use dispatchd_domain::{CallResult, Code, Need, Pause, Performer, Request, Result, Timestamp};
+use dispatchd_actions::{Admitted, Call, Locked};
+use dispatchd_domain::{CallResult, Code, Need, Pause, Performer, Result, Timestamp};
 use dispatchd_models::Tool;
 use dispatchd_turn::Plan;
 use dispatchd_workspace::{Action, Template};
 use serde_json::{Value, json};
 
 use super::{Due, Errand, artifact, no_such_tool};
-use crate::{Agents, jobs::Completion, outage::outlasting};
+use crate::{outage::outlasting, scene::Scene};
 
 pub(super) fn tool(action: &Arc<Action>) -> Tool {
     // A model that is not told asks for leave itself, and the person is asked twice.
@@ -36,13 +36,8 @@ pub(super) fn plan(errand: Errand<'_>, name: &str, input: &Value) -> Result<Plan
     })
 }
 
-pub(super) async fn run(
-    agents: &Agents,
-    errand: Errand<'_>,
-    databases: &Databases,
-    due: &Due,
-) -> CallResult {
-    let (name, input) = due.call.target();
+pub(super) async fn run(scene: Scene<'_>, errand: Errand<'_>, due: &Due) -> CallResult {
+    let ((name, input), agents) = (due.call.target(), scene.agents);
     if due.approved.is_some() && !errand.app.actions.contains_key(name) {
         return Err(Code::NotApproved.because(format!(
             "The action {name} was removed while its approval waited, so it did not run."
@@ -53,7 +48,7 @@ pub(super) async fn run(
         let cause = "The action was changed while this call was under way, so its outcome is unknown. Check before repeating it.";
         return Err(Code::OutcomeUnknown.because(cause));
     }
-    let trail = errand.request.trail();
+
     let release = || async {
         // An approval, or the vault's return, can come late in a stop.
         if due.marked && !agents.has_time_for(call.action().timeout) {
@@ -61,27 +56,15 @@ pub(super) async fn run(
                 "The server was stopping, so the action did not run. It is safe to call it again.";
             return Err(Code::Unreachable.because(cause));
         }
-        call.release(&agents.vault, errand.workspace, &trail).await
+        call.release(scene.means()).await
     };
     let secrets = outlasting(release).await?;
     let (id, is_file) = (due.id.to_string(), call.action().artifact && !is_direct(errand));
-    let output = call.run(&id, secrets, &agents.http, databases).await?;
-    let Request { principal, app, jobs, .. } = errand.request;
-    agents
-        .action_ran(Completion {
-            id: &id,
-            principal,
-            app,
-            action: name,
-            input,
-            result: &output,
-            causes: jobs,
-        })
-        .await;
+    let output = scene.run(call, &id, secrets, input).await?;
     if is_file {
         return artifact::hand_over(agents, errand.request, &id, artifact::read(&output)?).await;
     }
-    Ok(if is_direct(errand) || output == "" {
+    Ok(if is_direct(errand) || due.is_for_program || output == "" {
         output.to_string()
     } else {
         Template::text_of(&output).into_owned()

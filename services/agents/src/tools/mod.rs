@@ -10,8 +10,11 @@ mod manage_jobs;
 mod read_more;
 mod request_secret;
 mod resources;
+pub(crate) mod run_code;
+mod sandbox;
 mod search;
 mod send_message;
+mod web_request;
 
 use std::{sync::Arc, time::Duration};
 
@@ -44,6 +47,7 @@ struct Planning<'a> {
     team: &'a [SubAgent],
     /// The plans for the calls before it in the same reply.
     earlier: &'a [Plan],
+    is_for_program: bool,
 }
 
 /// A call whose time has come.
@@ -56,6 +60,8 @@ pub(crate) struct Due {
     pub(crate) marked: bool,
     /// The definition of the action that a person has approved.
     pub(crate) approved: Option<String>,
+    /// A program is given a result's structure, where a model is given words.
+    pub(crate) is_for_program: bool,
 }
 
 pub(crate) enum Ran {
@@ -75,26 +81,37 @@ pub(crate) fn offered(errand: Errand<'_>) -> Vec<Tool> {
         send_message::tool(errand),
         Some(resources::tool(errand)),
         Some(manage_jobs::tool()),
+        errand.may_use(BuiltIn::WebRequest.name()).then(web_request::tool),
+        errand.may_use(BuiltIn::RunCode.name()).then(run_code::tool),
     ];
-    tools.extend(built_in.into_iter().flatten().filter(|tool| errand.may_use(&tool.name)));
+    tools.extend(
+        built_in
+            .into_iter()
+            .flatten()
+            .chain(sandbox::tools(errand))
+            .filter(|tool| errand.may_use(&tool.name)),
+    );
     let last = [(!tools.is_empty()).then(read_more::tool), Some(ask_user::tool())];
     tools.extend(last.into_iter().flatten().filter(|tool| errand.may_use(&tool.name)));
     tools
 }
 
-/// Decides each call of a reply. One that cannot run is refused here, before it is marked as started.
+/// Decides each call of a reply, or of a program's wave. One that cannot run is refused here, before it is marked as started.
 pub(crate) fn plan(
     errand: Errand<'_>,
     team: &[SubAgent],
     calls: &[ToolCall],
+    is_for_program: bool,
     id: impl Fn(usize) -> CallId,
 ) -> Vec<Plan> {
     let mut plans = Vec::with_capacity(calls.len());
     for (index, call) in calls.iter().enumerate() {
         let plan = match index {
-            ..MAX_CALLS_IN_A_REPLY => {
-                plan_one(errand, call, &Planning { id: id(index), team, earlier: &plans })
-            }
+            ..MAX_CALLS_IN_A_REPLY => plan_one(
+                errand,
+                call,
+                &Planning { id: id(index), team, earlier: &plans, is_for_program },
+            ),
             _ => Err(Code::LimitReached.because(format!(
                 "One reply may make {MAX_CALLS_IN_A_REPLY} calls. Make this one in the next."
             ))),
@@ -117,7 +134,18 @@ fn plan_one(errand: Errand<'_>, call: &ToolCall, planning: &Planning<'_>) -> Res
         )));
     }
     match built_in(errand, call)? {
-        None => action::plan(errand, name, input),
+        None | Some(BuiltIn::DbSchema | BuiltIn::DbQuery | BuiltIn::DbExec | BuiltIn::DbPatch) => {
+            action::plan(errand, name, input)
+        }
+        Some(
+            tool @ (BuiltIn::Bash
+            | BuiltIn::ReadFile
+            | BuiltIn::WriteFile
+            | BuiltIn::EditFile
+            | BuiltIn::SendFile),
+        ) => sandbox::plan(errand, tool, input),
+        Some(BuiltIn::RunCode) => run_code::plan(input, planning),
+        Some(BuiltIn::WebRequest) => web_request::plan(input),
         Some(BuiltIn::CallAgent) => call_agent::delegate(errand, input, planning)
             .map(|child| Plan::Delegate(Arc::new(child))),
         Some(BuiltIn::AgentTeams) => agent_teams::plan(errand, input, planning),
@@ -147,7 +175,8 @@ pub(crate) async fn run(agents: &Arc<Agents>, pinned: &Pinned, due: Due) -> Resu
     let (member, revision) = (agents.member(&request.principal).await?, agents.revision());
     let errand =
         Errand::new(&revision, request, &member, pinned.shelf(agents, &member, false).await?)?;
-    let input = due.call.target().1;
+    let (input, trail) = (due.call.target().1, request.trail());
+    let scene = pinned.scene(agents, &revision, errand, &trail);
     let result = match built_in(errand, &due.call)? {
         Some(BuiltIn::RequestSecret) => request_secret::run(agents, errand, input).await,
         Some(BuiltIn::SendPlatformMessage) => {
@@ -157,9 +186,17 @@ pub(crate) async fn run(agents: &Arc<Agents>, pinned: &Pinned, due: Due) -> Resu
         Some(BuiltIn::Resources) => Box::pin(resources::run(agents, errand, &due)).await,
         Some(BuiltIn::ManageJobs) => Box::pin(manage_jobs::run(agents, errand, &due)).await,
         Some(BuiltIn::ReadMore) => read_more::run(agents, &due, input).await,
-        Some(_) | None => action::run(agents, errand, &revision.databases, &due).await,
+        Some(BuiltIn::WebRequest) => Box::pin(web_request::run(scene, &due)).await,
+        Some(tool) if is_in_the_sandbox(&due.call) => {
+            Box::pin(sandbox::run(scene, errand, tool, &due)).await
+        }
+        Some(_) | None => action::run(scene, errand, &due).await,
     };
     result.map(Ran::Gave)
+}
+
+pub(crate) fn is_in_the_sandbox(call: &ToolCall) -> bool {
+    BuiltIn::IN_THE_SANDBOX.iter().any(|tool| tool.name() == call.target().0)
 }
 
 /// Whether a long result of this call is to be cut. That is to spare a model, and what `read-more`

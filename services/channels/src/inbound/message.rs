@@ -114,14 +114,14 @@ impl Intake<'_> {
         }
     }
 
-    /// The files that a model can be given, and a sentence for each that it cannot.
+    /// The files that an agent can be given, and a sentence for each that it cannot.
     async fn files(&self, files: &[Attachment]) -> Result<(Vec<Part>, Vec<String>)> {
         // Base64 makes four bytes of three.
         let mut room = self.channels.agents().revision().workspace.limits.request_bytes / 4 * 3;
         let (mut parts, mut unread) = (Vec::new(), Vec::new());
         for file in files.iter().take(MOST_FILES) {
             match self.file(file, &mut room).await {
-                Ok(part) => parts.push(part),
+                Ok(forms) => parts.extend(forms),
                 Err(failure) if failure.is_final() || self.tries >= DOWNLOAD_TRIES => {
                     unread.push(format!(
                         "I could not read {}: {}.",
@@ -139,11 +139,14 @@ impl Intake<'_> {
         Ok((parts, unread))
     }
 
-    async fn file(&self, file: &Attachment, room: &mut usize) -> Result<Part> {
+    async fn file(&self, file: &Attachment, room: &mut usize) -> Result<Vec<Part>> {
         let file =
             &if file.is_stub { self.bot.platform.describe(file).await? } else { file.clone() };
         let media_type = plain_media_type(&file.media_type);
-        if !Part::can_hold(&media_type) {
+        let revision = self.channels.agents().revision();
+        if !Part::can_hold(&media_type)
+            && !revision.workspace.reaches_a_sandbox(&self.bot.channel().app)
+        {
             let (kind, images) =
                 (abridge(&media_type, 80), IMAGE_TYPES.join(", ").replace("image/", ""));
             return Err(Kind::Permanent
@@ -156,7 +159,7 @@ impl Intake<'_> {
         }
         let bytes = self.bot.platform.download(file, *room).await?;
         *room = room.saturating_sub(bytes.len());
-        Ok(Part::file(Some(&abridge(&file.name, NAME_BYTES)), media_type, bytes)?)
+        Ok(Part::of_file(Some(&abridge(&file.name, NAME_BYTES)), media_type, bytes)?)
     }
 }
 
@@ -181,7 +184,7 @@ fn mail_parts(mail: &MailText, text: &str, files: Vec<Part>, is_first: bool) -> 
         text.split_whitespace().next().filter(is_skill).map(|word| Part::Text(word.to_owned()));
     let files = files.into_iter().map(|file| match file {
         Part::Text(text) => Part::Data(json!({ "attachment": text })),
-        Part::Data(_) | Part::Image { .. } => file,
+        Part::Data(_) | Part::Image { .. } | Part::File { .. } => file,
     });
     skill.into_iter().chain([Part::Data(data)]).chain(files).collect()
 }

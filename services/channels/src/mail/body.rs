@@ -9,9 +9,8 @@ use crate::inbound::{Attachment, MailText, Said};
 /// Of the lines that could each begin a part, which takes far more memory than its line.
 const MAX_PARTS: usize = 20_000;
 
-/// Reading HTML takes time by the square of its depth. What is new in a mail is at its top.
+/// What is new in a mail is at its top.
 const MAX_TAGS: usize = 5000;
-const HTML_WIDTH: usize = 2000;
 
 const MAX_QUOTED_BYTES: usize = 50_000;
 
@@ -100,15 +99,8 @@ impl Contents {
 }
 
 fn text_of_html(html: &str) -> Result<String, MailParseError> {
-    let end = html.match_indices('<').nth(MAX_TAGS).map_or(html.len(), |(at, _)| at);
-    let reader = html2text::config::plain_no_decorate()
-        .link_footnotes(true)
-        .raw_mode(true)
-        .allow_width_overflow();
-    let text = reader
-        .string_from_read(&html.as_bytes()[..end], HTML_WIDTH)
-        .map_err(|_| MailParseError::Generic("its HTML cannot be read"))?;
-    Ok(if end < html.len() { text + "\n[The rest of the mail is cut off.]" } else { text })
+    dispatchd_net::text_of_html(html, MAX_TAGS, "mail")
+        .map_err(|_| MailParseError::Generic("its HTML cannot be read"))
 }
 
 fn attachment(part: &ParsedMail<'_>, name: &str) -> Result<Attachment, MailParseError> {

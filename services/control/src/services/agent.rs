@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use dispatchd_admin::{AppView, Invocation, WorkspaceStatus};
 use dispatchd_store::NodeReport;
@@ -103,7 +103,7 @@ fn action(action: Arc<Action>) -> v1::Action {
         input_schema_json: action.input.json().to_string(),
         read_only: action.read_only,
         idempotent: action.idempotent,
-        secrets: texts(&action.secrets.names),
+        secrets: texts(BTreeSet::from_iter(action.needs().flat_map(|need| &need.names))),
     }
 }
 

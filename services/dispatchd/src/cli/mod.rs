@@ -13,6 +13,8 @@ use dispatchd_workspace::{FileKind, ModelChoice};
 
 use self::values::wait;
 
+pub(crate) const SCRIPT: &str = "script";
+
 /// Runs a company's AI agents. Dispatch hands each request to the right app agent, and the answer
 /// comes back once, even if the process is killed on the way.
 #[derive(Parser)]
@@ -87,7 +89,7 @@ pub(crate) enum Command {
     Init(Init),
     /// Report every error in the workspace's files, each with its line and a remedy
     Check,
-    /// Test the database, NATS, each model's key and each action's program
+    /// Test the database, NATS, each model's key, each action's program and the sandbox
     #[command(after_help = "Each model is sent one short prompt, which its provider may bill.")]
     Doctor,
     /// Serve A2A and actions over HTTP and the admin API over gRPC, and reload the workspace when it changes
@@ -177,9 +179,9 @@ The token is read from stdin, unless --server-token or DISPATCHD_TOKEN gives it.
     },
     /// Forget the stored server and token
     Logout,
-    /// Print the JSON Schema of a kind of workspace file, for an editor
+    /// Print the JSON Schema of a kind of workspace file, or a script's types, for an editor
     Schema {
-        #[arg(value_parser = PossibleValuesParser::new(FileKind::ALL.map(FileKind::name)))]
+        #[arg(value_parser = PossibleValuesParser::new(FileKind::ALL.map(FileKind::name).into_iter().chain([SCRIPT])))]
         kind: String,
     },
     /// Print a script that completes commands in a shell
@@ -258,6 +260,18 @@ pub(crate) struct Invoke {
     /// A folder in which to save the files that come with the answer
     #[arg(long, value_name = "DIR")]
     pub(crate) files: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) folder: FolderOptions,
+}
+
+#[derive(Args)]
+pub(crate) struct FolderOptions {
+    /// A folder to work on, which sandboxes get at /folder
+    #[arg(long, value_name = "DIR")]
+    pub(crate) folder: Option<PathBuf>,
+    /// Let them change it
+    #[arg(long, requires = "folder")]
+    pub(crate) write: bool,
 }
 
 #[derive(Args)]
@@ -271,6 +285,8 @@ pub(crate) struct Chat {
     /// Go on with your latest conversation with the app
     #[arg(long, conflicts_with = "context_id")]
     pub(crate) resume: bool,
+    #[command(flatten)]
+    pub(crate) folder: FolderOptions,
 }
 
 #[derive(Args)]

@@ -35,6 +35,7 @@ pub(super) fn run(settings: &Settings, init: Init) -> Result<()> {
             format!("{:#}\n", kind.schema()).into_bytes().into(),
         )
     }));
+    files.push((".schemas/dispatchd.d.ts".to_owned(), dispatchd_script::TYPES.as_bytes().into()));
 
     let paths = files.iter().map(|(path, _)| path.as_str());
     if let Some(taken) = paths

@@ -18,7 +18,7 @@ use dispatchd_domain::Result;
 use dispatchd_workspace::FileKind;
 
 use crate::{
-    cli::{Cli, Command},
+    cli::{Cli, Command, SCRIPT},
     client::Client,
     output,
     settings::Settings,
@@ -30,8 +30,12 @@ pub(crate) async fn run(settings: &Settings, command: Command) -> Result<ExitCod
         Command::Check => check::run(settings)?,
         Command::Doctor => doctor::run(settings).await?,
         Command::Serve(serve) => serve::run(settings, serve).await.map(|()| true)?,
-        Command::Invoke(invoke) => invoke::run(settings, &invoke).await?,
-        Command::Chat(chat) => chat::run(settings, &chat).await.map(|()| true)?,
+        Command::Invoke(invoke) => {
+            invoke::run(&settings.with_folder(&invoke.app, &invoke.folder)?, &invoke).await?
+        }
+        Command::Chat(chat) => chat::run(&settings.with_folder(&chat.app, &chat.folder)?, &chat)
+            .await
+            .map(|()| true)?,
         Command::Action(call) => {
             Client::with(settings, async |client| action::run(client, &call, settings.json).await)
                 .await
@@ -46,6 +50,9 @@ pub(crate) async fn run(settings: &Settings, command: Command) -> Result<ExitCod
             login::login(settings, url, &token).await.map(|()| true)?
         }
         Command::Logout => login::logout(settings).map(|()| true)?,
+        Command::Schema { kind } if kind == SCRIPT => {
+            output::result(dispatchd_script::TYPES.trim_end()).map(|()| true)?
+        }
         Command::Schema { kind } => {
             let mut named = FileKind::ALL.into_iter().filter(|known| known.name() == kind);
             named.try_for_each(|kind| output::json(&kind.schema())).map(|()| true)?

@@ -99,6 +99,13 @@ impl Redactor {
         *text = clean + &text[done..];
     }
 
+    /// Overwrites each secret and keeps the length, for bytes that are passed on as they come. Gives
+    /// how many at the end must be shown to it again with the next, since a secret may begin there.
+    pub fn mask(&self, bytes: &mut [u8]) -> usize {
+        self.find_in(bytes).into_iter().for_each(|span| bytes[span].fill(b'*'));
+        self.overlap().min(bytes.len())
+    }
+
     pub fn json(&self, value: &mut Value) {
         // A secret that is itself JSON, as a service account's key is, lies in no one leaf.
         let is_json = |secret: &&Sought| secret.exact.starts_with(['{', '[']);
@@ -137,9 +144,7 @@ impl Redactor {
     }
 
     fn find(&self, text: &str) -> Vec<Range<usize>> {
-        let longest =
-            self.secrets.iter().map(|secret| secret.exact.len()).max().unwrap_or_default();
-        let overlap = longest * MAX_SWELLING;
+        let overlap = self.overlap();
         let (stride, mut found) = (WINDOW_BYTES.max(overlap), Vec::new());
         for at in (0..text.len()).step_by(stride) {
             let window = &text.as_bytes()[at..text.len().min(at + stride + overlap)];
@@ -148,6 +153,11 @@ impl Redactor {
             }));
         }
         found
+    }
+
+    fn overlap(&self) -> usize {
+        self.secrets.iter().map(|secret| secret.exact.len()).max().unwrap_or_default()
+            * MAX_SWELLING
     }
 
     fn find_in(&self, text: &[u8]) -> Vec<Range<usize>> {

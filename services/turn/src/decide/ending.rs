@@ -38,7 +38,9 @@ impl Step<'_> {
         for (call, state) in self.turn.calls() {
             let error = match state {
                 Call::Ended(_) => continue,
-                Call::Running { marked: true, .. } | Call::Delegated => outcome_unknown(),
+                Call::Running { marked: true, .. } | Call::Program { .. } | Call::Delegated => {
+                    outcome_unknown()
+                }
                 Call::Running { marked: false, .. } | Call::Awaiting(_) | Call::Paused(_) => {
                     Code::Canceled.because("The call was stopped before it gave a result.")
                 }

@@ -4,14 +4,15 @@ mod ending;
 mod pause;
 mod round;
 
-use dispatchd_domain::{Audit, CallResult, Code, Entry, Error, Need, Notice, Outcome};
+use dispatchd_domain::{Audit, CallId, CallResult, Code, Entry, Error, Need, Notice, Outcome};
 
 use crate::{Decision, Effect, Input, Thought, Turn, state::Call};
 
 impl Turn {
     /// Takes one input. One that is no longer awaited, such as a late result, changes nothing.
     pub fn next(&mut self, input: Input) -> Decision {
-        let thinking = self.thinking_since();
+        let (thinking, ready) = (self.thinking_since(), self.ready_programs());
+        let is_ready = |call: &CallId| ready.iter().any(|(program, _)| program == call);
         let mut step = Step { turn: self, decision: Decision::default() };
         match input {
             Input::Notice(Notice::Asked(request)) => step.record(Entry::Asked(request)),
@@ -23,14 +24,19 @@ impl Turn {
                 step.resumed(&pause, resolution)
             }
             Input::Thought { since, thought } if thinking == Some(since) => step.thought(thought),
-            Input::Thought { .. } | Input::Notice(Notice::Prodded) => {}
+            Input::ProgramCalled { call, calls, plans } if is_ready(&call) => {
+                step.program_called(&call, calls, plans)
+            }
+            Input::Thought { .. }
+            | Input::ProgramCalled { .. }
+            | Input::Notice(Notice::Prodded) => {}
             Input::CallEnded { call, result } => {
-                if matches!(step.turn.call(&call), Some(Call::Running { .. })) {
+                if matches!(step.turn.call(&call), Some(Call::Running { .. })) || is_ready(&call) {
                     step.give(call.index, result);
                 }
             }
         }
-        step.finish(thinking)
+        step.finish(thinking, &ready)
     }
 
     /// Picks up after [`Turn::replay`], when nothing that the last owner started is running here.
@@ -40,10 +46,14 @@ impl Turn {
             match state {
                 Call::Running { marked: false, .. } => step.run(call, true),
                 Call::Running { marked: true, .. } => step.give(call.index, Err(outcome_unknown())),
-                Call::Delegated | Call::Awaiting(_) | Call::Paused(_) | Call::Ended(_) => {}
+                Call::Program { .. }
+                | Call::Delegated
+                | Call::Awaiting(_)
+                | Call::Paused(_)
+                | Call::Ended(_) => {}
             }
         }
-        step.finish(None)
+        step.finish(None, &[])
     }
 }
 
@@ -105,9 +115,12 @@ impl Step<'_> {
         }
     }
 
-    /// Ends the waits that are over, and calls the model if the turn is newly waiting for it.
-    fn finish(mut self, was_thinking: Option<u64>) -> Decision {
+    /// Ends the waits that are over, and runs each program, or calls the model, if that is newly due.
+    fn finish(mut self, was_thinking: Option<u64>, were_ready: &[(CallId, usize)]) -> Decision {
         self.end_waits();
+        let due =
+            self.turn.ready_programs().into_iter().filter(|program| !were_ready.contains(program));
+        self.decision.effects.extend(due.map(|(call, waves)| Effect::RunProgram { call, waves }));
         if let Some(since) = self.turn.thinking_since().filter(|since| Some(*since) != was_thinking)
         {
             self.decision.effects.push(Effect::CallModel { since });

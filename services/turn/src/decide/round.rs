@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use dispatchd_domain::{CallId, Code, Entry, Exchange, Outcome, Reply, TaskId, Usage};
+use dispatchd_domain::{CallId, Code, Entry, Exchange, Outcome, Reply, TaskId, ToolCall, Usage};
 
 use super::Step;
 use crate::{Effect, Plan, state::Call};
@@ -21,10 +21,24 @@ impl Step<'_> {
         }
     }
 
+    pub(super) fn program_called(
+        &mut self,
+        program: &CallId,
+        calls: Vec<ToolCall>,
+        plans: Vec<Plan>,
+    ) {
+        let ids = Vec::from_iter(
+            (0..calls.len()).map(|index| self.turn.next_inner_call_id(program, index)),
+        );
+        self.record(Entry::ProgramCalled { index: program.index, calls: calls.into() });
+        ids.into_iter().zip(plans).for_each(|(call, plan)| self.follow(call, plan));
+    }
+
     fn follow(&mut self, call: CallId, plan: Plan) {
         let index = call.index;
         match plan {
             Plan::Run { repeatable } => self.run(call, repeatable),
+            Plan::Program => self.record(Entry::ProgramStarted { index }),
             Plan::Give(result) => self.give(index, result),
             Plan::Pause(pause) => self.record(Entry::Paused { index: Some(index), pause }),
             Plan::Delegate(request) => self.record(Entry::CallDelegated { index, request }),

@@ -29,7 +29,7 @@ fn no_unsafe_call_runs_twice(world: &World) {
 }
 
 fn every_call_has_one_result(world: &World) {
-    let mut open = Vec::new();
+    let (mut open, mut made) = (Vec::new(), 0);
     for entry in &world.journal {
         match entry {
             Entry::CallEnded { index, .. }
@@ -38,7 +38,13 @@ fn every_call_has_one_result(world: &World) {
                 open.remove(open.iter().position(|other| other == index).expect("a second result"));
             }
             Entry::Replied(reply) => {
-                assert_eq!(std::mem::replace(&mut open, (0..reply.calls.len()).collect()), [0; 0])
+                made = reply.calls.len();
+                assert_eq!(std::mem::replace(&mut open, (0..made).collect()), [0; 0])
+            }
+            Entry::ProgramCalled { index, calls } => {
+                assert!(open.contains(index), "a program has called after its end");
+                open.extend(made..made + calls.len());
+                made += calls.len();
             }
             Entry::Compacted { .. } | Entry::SetAside { .. } => assert_eq!(open, [0; 0]),
             _ => {}
@@ -70,6 +76,7 @@ fn the_timeline_is_whole(world: &World) {
         Vec::from_iter(timelines(world.conversation.clone(), &dated).into_values().flatten());
     let expected = count(world, |entry| match entry {
         Entry::Replied(reply) => 1 + reply.calls.len(),
+        Entry::ProgramCalled { calls, .. } => calls.len(),
         Entry::Unanswered { .. } | Entry::Compacted { .. } => 1,
         _ => 0,
     });

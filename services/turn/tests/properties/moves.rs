@@ -7,6 +7,7 @@ pub(crate) enum Tool {
     Safe,
     Unsafe,
     Refused,
+    Program,
     Gated,
     Question,
     Agent,
@@ -31,7 +32,7 @@ pub(crate) enum Move {
         naming: Option<usize>,
     },
     Cancel(usize),
-    /// Ends one running effect. If that is a model call, this is how.
+    /// Ends one running effect. If that is a model call or a program, this is how.
     Finish(usize, Model),
     ChildEnds {
         which: usize,
@@ -48,7 +49,7 @@ pub(crate) enum Move {
 pub(crate) fn moves() -> impl Strategy<Value = Vec<Move>> {
     let (pick, flag) = (any::<usize>, any::<bool>);
     let tool = prop_oneof![
-        prop::sample::select(vec![Tool::Safe, Tool::Unsafe, Tool::Refused]),
+        prop::sample::select(vec![Tool::Safe, Tool::Unsafe, Tool::Refused, Tool::Program]),
         prop::sample::select(vec![Tool::Gated, Tool::Question, Tool::Agent]),
         prop::bool::weighted(0.3).prop_map(|wait| Tool::Spawn { wait }),
         prop_oneof![

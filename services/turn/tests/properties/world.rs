@@ -37,6 +37,10 @@ fn pick<T: Clone>(items: &[T], which: usize) -> Option<T> {
     items.get(which.checked_rem(items.len())?).cloned()
 }
 
+fn any_call() -> ToolCall {
+    ToolCall { id: "c".into(), name: "tool".into(), input: serde_json::json!({}) }
+}
+
 impl World {
     pub(crate) fn new() -> Self {
         let conversation = ConversationId::generate();
@@ -82,6 +86,7 @@ impl World {
             Move::Finish(which, model) if !self.running.is_empty() => {
                 match self.running.remove(which % self.running.len()) {
                     Effect::CallModel { since } => self.think(since, model),
+                    Effect::RunProgram { call, waves } => self.step_program(call, waves, model),
                     Effect::RunCall { call, .. } => {
                         self.feed(Input::CallEnded { call, result: Ok("done".into()) })
                     }
@@ -237,6 +242,10 @@ impl World {
                 assert_eq!(self.turn.approved(call).is_some(), self.gated.contains_key(call));
                 *self.runs.entry(call.clone()).or_default() += 1;
             }
+            Effect::RunProgram { call, waves } => {
+                assert_eq!(self.turn.waves(call, 0).map(|given| given.len()), Some(*waves));
+                assert!(!self.running.contains(&effect), "a program runs twice at once");
+            }
             Effect::CallModel { .. } => {
                 let asked = self.turn.history().iter().filter_map(|exchange| match exchange {
                     Exchange::Asked(request) => Some(request.task.clone()),
@@ -272,12 +281,11 @@ impl World {
                     .enumerate()
                     .map(|(index, tool)| self.plan(&request, self.turn.next_call_id(index), *tool))
                     .collect();
-                let call =
-                    ToolCall { id: "c".into(), name: "tool".into(), input: serde_json::json!({}) };
+
                 Thought::Replied {
                     reply: Reply {
                         text: "text".into(),
-                        calls: vec![call; tools.len()],
+                        calls: vec![any_call(); tools.len()],
                         ..Reply::default()
                     },
                     plans,
@@ -310,6 +318,26 @@ impl World {
         self.feed(Input::Thought { since, thought });
     }
 
+    fn step_program(&mut self, call: CallId, waves: usize, model: Model) {
+        let is_awaited = self.turn.awaits(&Effect::RunProgram { call: call.clone(), waves });
+        let input = match (self.turn.request().cloned().filter(|_| is_awaited), model) {
+            (Some(request), Model::Calls(tools)) if !tools.is_empty() => {
+                let plan = |(index, tool): (usize, &Tool)| {
+                    self.plan(&request, self.turn.next_inner_call_id(&call, index), *tool)
+                };
+                let plans = tools.iter().enumerate().map(plan).collect();
+                Input::ProgramCalled { call, calls: vec![any_call(); tools.len()], plans }
+            }
+            (None, _) => Input::ProgramCalled {
+                call,
+                calls: vec![any_call()],
+                plans: vec![Plan::Run { repeatable: false }],
+            },
+            (Some(_), _) => Input::CallEnded { call, result: Ok("done".into()) },
+        };
+        self.feed(input);
+    }
+
     fn plan(&mut self, request: &Request, call: CallId, tool: Tool) -> Plan {
         let refused = Plan::Give(Err(Code::NotFound.because("no such tool")));
         let assign = |context, wait| {
@@ -333,6 +361,8 @@ impl World {
                 Plan::Run { repeatable: false }
             }
             Tool::Refused => refused,
+            Tool::Program if self.turn.is_thinking() => Plan::Program,
+            Tool::Program => refused,
             Tool::Gated => {
                 let approval = Approval {
                     deliver_to: None,

@@ -5,6 +5,7 @@ mod gate;
 mod http;
 mod input;
 mod public;
+mod script;
 mod sql;
 
 use std::{
@@ -23,6 +24,7 @@ pub use self::{
     command::CommandRunner,
     gate::Gate,
     http::{Body, HttpRunner},
+    script::ScriptRunner,
     sql::{Source, SqlRunner, Statement},
 };
 use self::{
@@ -31,11 +33,12 @@ use self::{
     public::PublicFile,
 };
 use crate::{
-    Allow, Expression, FileKind, Loader, People, Schema,
+    Allow, DatabaseRunner, Expression, FileKind, Loader, Network, People, Schema,
     document::Document,
     limits::Quantity,
+    network::NetworkFile,
     problem::{Flaw, flaw},
-    substitution::{Substitution, Word},
+    substitution::{PERSON, Substitution, Word},
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -72,9 +75,27 @@ pub enum Runner {
     Http(HttpRunner),
     Sql(SqlRunner),
     Command(CommandRunner),
+    Script(ScriptRunner),
+    Database(DatabaseRunner),
+}
+
+impl Runner {
+    /// Whether all that it does is on the app's database.
+    pub fn is_sql(&self) -> bool {
+        matches!(self, Self::Sql(_) | Self::Database(_))
+    }
 }
 
 impl Action {
+    /// A script's secrets are released host by host, as it gets there.
+    pub fn needs(&self) -> impl Iterator<Item = &SecretNeed> {
+        [&self.secrets].into_iter().chain(self.network().into_iter().flat_map(Network::needs))
+    }
+
+    pub fn network(&self) -> Option<&Network> {
+        if let Runner::Script(script) = &self.runner { Some(&script.network) } else { None }
+    }
+
     /// Whether a call that a crash interrupted may be made again.
     pub fn is_repeatable(&self) -> bool {
         self.read_only || self.idempotent
@@ -124,6 +145,11 @@ pub(crate) struct ActionFile {
     command: Option<Vec<Word>>,
     /// A map of the variables that `command` gets besides PATH.
     env: Option<BTreeMap<String, Word>>,
+    /// The name of a JavaScript file beside this one, whose default export is `async (input, ctx) => …`.
+    script: Option<String>,
+    /// What a script's `ctx.fetch` may reach: deny, or a map with `allow`, which is a list of hosts. A host may be a map
+    /// with `host` and `headers`. The default is every public host.
+    network: Option<NetworkFile>,
 }
 
 impl Loader<'_> {
@@ -144,14 +170,15 @@ impl Loader<'_> {
 
         let runners = usize::from(file.http.is_some())
             + usize::from(file.sql.is_some())
-            + usize::from(file.command.is_some());
+            + usize::from(file.command.is_some())
+            + usize::from(file.script.is_some());
         // With other errors, a missing runner is most likely a misspelt one.
         if runners > 1 || (runners == 0 && !document.has_errors) {
             document.error(
                 "",
                 flaw(
                     format!("the action has {runners} runners"),
-                    "Give exactly one of `http`, `sql` and `command`.",
+                    "Give exactly one of `http`, `sql`, `command` and `script`.",
                 ),
             );
         }
@@ -164,6 +191,12 @@ impl Loader<'_> {
                 ),
             );
         }
+        if file.network.is_some() && file.script.is_none() && runners > 0 {
+            document.error("/network", flaw("`network` is only for `script`", "Remove it."));
+        }
+        let script = file
+            .script
+            .and_then(|script| document.check("/script", script::path_of(&script, path)));
         if file.description.trim().is_empty() {
             document.error(
                 "/description",
@@ -202,8 +235,14 @@ impl Loader<'_> {
             .command
             .and_then(|words| CommandRunner::resolve(words, env, &mut substitution))
             .map(Runner::Command);
-        let (Substitution { redactor, secrets, .. }, runner) =
-            (substitution, http.or(sql).or(command)?);
+        substitution.variables = &PERSON;
+        let network = file
+            .network
+            .map_or_else(Network::open, |network| network.resolve("/network", &mut substitution));
+        let Substitution { redactor, secrets, .. } = substitution;
+        let script =
+            script.and_then(|script| self.script_runner(script, network)).map(Runner::Script);
+        let runner = http.or(sql).or(command).or(script)?;
         let gate = gate.map(|gate| gate.bound(written, self.programs(path, &runner)));
         gate.iter().for_each(|gate| self.files.depend_on(&gate.definition));
         Some(Action {
@@ -228,6 +267,9 @@ impl Loader<'_> {
 
     /// The app's own programs that the action runs. Other files that it names may be its data.
     fn programs(&mut self, path: &str, runner: &Runner) -> Vec<PathBuf> {
+        if let Runner::Script(script) = runner {
+            return vec![self.files.visit(&script.source.name)];
+        }
         let (Runner::Command(command), Some(app)) = (runner, Path::new(path).ancestors().nth(2))
         else {
             return Vec::new();

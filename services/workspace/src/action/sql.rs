@@ -1,5 +1,7 @@
 //! The `sql` runner's definition: statements whose `:name`s have become bound parameters.
 
+use serde_json::Value;
+
 use crate::substitution::Substitution;
 use crate::{Kind, document::pointer, problem::flaw, sql};
 
@@ -24,6 +26,32 @@ pub enum Source {
 }
 
 impl SqlRunner {
+    /// For SQL that a script has written, whose `:name`s are the fields of `values`.
+    pub fn of_script(text: &str, values: &Value) -> dispatchd_domain::Result<Self> {
+        let source = |name: String| match (name.as_str(), values.get(&name)) {
+            ("user_email", _) => Ok(Source::UserEmail),
+            ("org_id", _) => Ok(Source::OrgId),
+            (_, Some(value)) => Ok(Source::Field(name, Kind::of_value(value))),
+            (_, None) => {
+                Err(flaw(format!(":{name} has no value"), "Give it in the second argument."))
+            }
+        };
+        let bind = |statement: sql::Statement| {
+            statement.refuse_transaction_control()?;
+            if let Some(placeholder) = statement.foreign_placeholder {
+                return Err(flaw(
+                    format!("the placeholder `{placeholder}` gets no value"),
+                    "Write :name for each value.",
+                ));
+            }
+            Ok(Statement {
+                sql: statement.sql,
+                parameters: statement.names.into_iter().map(source).collect::<Result<_, _>>()?,
+            })
+        };
+        Ok(Self { statements: sql::split(text)?.into_iter().map(bind).collect::<Result<_, _>>()? })
+    }
+
     pub(super) fn resolve(text: &str, substitution: &mut Substitution<'_>) -> Option<Self> {
         let split = substitution.document.check("/sql", sql::split(text))?;
         vet(&split, substitution);

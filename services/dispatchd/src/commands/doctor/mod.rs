@@ -1,6 +1,7 @@
 //! Tries for real what `check` can only read.
 
 mod peers;
+mod sandbox;
 mod secrets;
 
 use std::{sync::Arc, time::Duration};
@@ -66,8 +67,16 @@ pub(super) async fn run(settings: &Settings) -> Result<bool> {
             issuer.map(|issuer| ("issuer".into(), peers::issuer(&http, issuer).boxed_local())),
         );
         for app in workspace.apps.values() {
-            let external =
-                app.actions.values().filter(|action| !matches!(action.runner, Runner::Sql(_)));
+            if app.has_sandbox() {
+                checks.push((
+                    format!("sandbox {}", app.name),
+                    sandbox::check(settings, workspace, app).boxed_local(),
+                ));
+            }
+            let external = app
+                .actions
+                .values()
+                .filter(|action| matches!(action.runner, Runner::Http(_) | Runner::Command(_)));
             checks.extend(external.map(|action| {
                 (
                     format!("action {}/{}", app.name, action.name),
@@ -220,7 +229,9 @@ async fn model(models: &Models, model: &Model) -> Result<String> {
 /// Finds the program or the server. The action itself is not run.
 async fn runner(settings: &Settings, app: &App, runner: &Runner) -> Result<String> {
     match runner {
-        Runner::Sql(_) => Ok("SQL".to_owned()),
+        Runner::Sql(_) | Runner::Database(_) | Runner::Script(_) => {
+            Ok("it runs in this process".to_owned())
+        }
         Runner::Command(command) => {
             which::which_in(&command.program, settings.env.get("PATH"), &app.folder)
                 .map(|path| format!("runs {}", path.display()))

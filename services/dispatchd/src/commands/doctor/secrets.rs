@@ -18,7 +18,7 @@ pub(super) struct Use<'a> {
 pub(super) fn uses(workspace: &Workspace) -> Vec<Use<'_>> {
     let mut uses = Vec::new();
     for app in workspace.apps.values() {
-        for need in app.actions.values().map(|action| &action.secrets) {
+        for need in app.needs() {
             uses.extend(need.names.iter().map(|name| Use {
                 name,
                 app: Some(&app.name),

@@ -73,7 +73,7 @@ impl Record {
                 }
                 Deed::Call { call, result, .. } => {
                     let (name, input) = call.target();
-                    let tool = BuiltIn::named(name).map_or_else(
+                    let tool = BuiltIn::named(name).filter(|tool| !tool.is_action()).map_or_else(
                         || format!("{}/{name}", task.request.app),
                         |tool| tool.to_string(),
                     );

@@ -6,7 +6,7 @@ use std::{
 };
 
 use dispatchd_admin::Tree;
-use dispatchd_agents::{Agents, Choice, Interest, Reach};
+use dispatchd_agents::{Agents, Choice, Interest, Parts, Reach};
 use dispatchd_bus::Bus;
 use dispatchd_domain::{
     AppName, Approval, Code, ContextId, Error, GROUP_PREFIX, MessageId, Need, Part, Principal,
@@ -14,6 +14,7 @@ use dispatchd_domain::{
 };
 use dispatchd_identity::{Caller, Member};
 use dispatchd_net::Http;
+use dispatchd_sandbox::Backend;
 use dispatchd_store::{Location, Store};
 use dispatchd_vault::Vault;
 use dispatchd_workspace::{Decision, Eval, Workspace};
@@ -49,11 +50,14 @@ pub(super) async fn run(settings: &Settings, eval: &Eval, judge: &str) -> Result
     let failed =
         |error: std::io::Error| Code::Internal.because(format!("An eval cannot be run: {error}"));
     let mut work = move || {
+        // Taken first, so that the real data folder stays hidden.
+        let isolation = settings.isolation();
         let scratch = tempfile::tempdir().map_err(failed)?;
         settings.data = DataFolder::at(scratch.path().to_owned());
         let system = crate::system()?;
-        let trial = system
-            .block_on(async { Ok(Stage::set(&settings, &eval).await?.play(&eval, &judge).await) });
+        let trial = system.block_on(async {
+            Ok(Stage::set(&settings, isolation, &eval).await?.play(&eval, &judge).await)
+        });
         actix::System::current().stop();
         system.run().map_err(failed).and(trial)
     };
@@ -63,7 +67,7 @@ pub(super) async fn run(settings: &Settings, eval: &Eval, judge: &str) -> Result
 }
 
 impl Stage {
-    async fn set(settings: &Settings, eval: &Eval) -> Result<Self> {
+    async fn set(settings: &Settings, isolation: Box<dyn Backend>, eval: &Eval) -> Result<Self> {
         let workspace =
             Workspace { mocks: Some(eval.mocks.clone()), ..settings.require_workspace()?.0 };
         let Holder::Us(lock) = settings.data.take().await? else {
@@ -76,16 +80,9 @@ impl Stage {
             |who| Principal::program(who, Proof::Local),
         );
         let member = Member::look_up(&store, &workspace.people, &principal).await?;
-        let agents = Agents::start(
-            store.clone(),
-            vault,
-            Bus::in_process(),
-            Http::new()?,
-            workspace,
-            Reach::OwnTrees,
-            None,
-        )
-        .await?;
+        let (bus, http) = (Bus::in_process(), Http::new()?);
+        let parts = Parts { store: store.clone(), vault, bus, http, isolation, public_url: None };
+        let agents = Agents::start(parts, workspace, Reach::OwnTrees).await?;
         Ok(Self { agents, store, member })
     }
 

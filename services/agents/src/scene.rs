@@ -1,0 +1,135 @@
+//! Where an action runs: for whom, in which app and with which sandbox.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use dispatchd_actions::{Admitted, Call, Host, Means, SandboxOrder};
+use dispatchd_domain::{Audit, Code, Result, Trail, abridge};
+use dispatchd_identity::Member;
+use dispatchd_vault::Released;
+use dispatchd_workspace::App;
+use serde_json::{Value, json};
+
+use crate::{Agents, Revision, jobs::Completion, workbench::Desk};
+
+/// How many scripts may call each other in a row.
+const MAX_DEPTH: usize = 8;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Scene<'a> {
+    pub(crate) agents: &'a Agents,
+    pub(crate) revision: &'a Revision,
+    pub(crate) member: &'a Member,
+    pub(crate) app: &'a Arc<App>,
+    pub(crate) trail: &'a Trail,
+    /// See [`dispatchd_domain::Request::jobs`].
+    pub(crate) causes: &'a [String],
+    pub(crate) desk: &'a Desk,
+    /// How many scripts lie above.
+    pub(crate) depth: usize,
+}
+
+impl<'a> Scene<'a> {
+    pub(crate) fn means(self) -> Means<'a> {
+        let (Agents { http, vault, .. }, Revision { workspace, databases, .. }) =
+            (self.agents, self.revision);
+        Means { http, vault, workspace, databases, trail: self.trail }
+    }
+
+    /// Runs the call, and fires the jobs that wait for it.
+    pub(crate) async fn run(
+        self,
+        call: Call,
+        id: &str,
+        secrets: Released,
+        input: &Value,
+    ) -> Result<Value> {
+        let action = call.action().name.clone();
+        let result = call.run(id, secrets, self.means(), &self).await?;
+        let (principal, app) = (&self.trail.principal, &self.app.name);
+        self.agents
+            .action_ran(Completion {
+                id,
+                principal,
+                app,
+                action: &action,
+                input,
+                result: &result,
+                causes: self.causes,
+            })
+            .await;
+        Ok(result)
+    }
+
+    /// For a call that no journal shows. It is audited whether or not it was admitted.
+    pub(crate) async fn run_unjournaled(
+        self,
+        action: &str,
+        call: Result<Call>,
+        id: &str,
+        input: &Value,
+    ) -> Result<Value> {
+        let target = format!("{}/{action}", self.app.name);
+        let record =
+            |operation| Audit::new(self.trail.clone(), operation, &target).with("call", id);
+        let outcome = async {
+            let call = call?;
+            let secrets = call.release(self.means()).await?;
+            // A crash in it would otherwise leave no trace.
+            if !call.action().read_only {
+                self.agents.store.audit_append(vec![record("action.start")]).await?;
+            }
+            self.run(call, id, secrets, input).await
+        };
+        let outcome = outcome.await;
+        self.agents.record(record("action.call").ended(&outcome)).await;
+        outcome
+    }
+
+    fn admit_from_script(self, name: &str, input: Value, read_only: bool) -> Result<Call> {
+        let (app, refuse) = (self.app, |cause: &str| {
+            Err(Code::Forbidden.because(format!("The action {name} {cause}.")))
+        });
+        let missing = || {
+            Code::NotFound.because(format!(
+                "The app {} has no action named {:?}.",
+                app.name,
+                abridge(name, 80)
+            ))
+        };
+        let action = app.actions.get(name).ok_or_else(missing)?;
+        if self.depth >= MAX_DEPTH {
+            return Err(Code::LimitReached
+                .because(format!("Scripts may call each other {MAX_DEPTH} deep.")));
+        }
+        match Call::admit(&self.revision.workspace, app, action, self.member, input)? {
+            _ if read_only && !action.read_only => refuse("is not readOnly, and this script is"),
+            Admitted::Locked(_) => refuse("needs approval, which a script cannot wait for"),
+            Admitted::Ready(call) => Ok(call),
+        }
+    }
+}
+
+#[async_trait]
+impl Host for Scene<'_> {
+    async fn action(&self, name: &str, input: Value, id: &str, read_only: bool) -> Result<Value> {
+        let call = self.admit_from_script(name, input.clone(), read_only);
+        Self { depth: self.depth + 1, ..*self }.run_unjournaled(name, call, id, &input).await
+    }
+
+    async fn sandbox(&self, order: SandboxOrder) -> Result<Value> {
+        let mut session = self.open_sandbox().await?;
+        let outcome = match order {
+            SandboxOrder::Run(command) => session.run(&command).await.map(|ran| json!(ran)),
+            SandboxOrder::Read(path) => session.read_text(&path).await.map(Value::from),
+            SandboxOrder::Write(path, text) => {
+                session.write(&path, text.as_bytes()).await.map(Value::from)
+            }
+            SandboxOrder::Choose(network) => {
+                session.choose(network);
+                Ok(Value::Null)
+            }
+        };
+        session.close(outcome).await
+    }
+}
