@@ -32,8 +32,8 @@ export interface FetchOptions {
   /** The default is GET, or with a body POST. */
   method?: string;
   headers?: Record<string, string>;
-  /** Added to the URL's query. */
-  query?: Record<string, string | number | boolean | undefined>;
+  /** Added to the URL's query. A list repeats its name. */
+  query?: Record<string, unknown>;
   /** Text is sent as it is, and anything else as JSON. */
   body?: unknown;
 }
@@ -53,5 +53,5 @@ export interface Sandbox {
   read(path: string): Promise<string>;
   write(path: string, content: string): Promise<void>;
   /** Holds until it is set again. `null` brings the app's own back. */
-  setNetworkPolicy(policy: 'deny' | { allow: string[] } | null): Promise<void>;
+  setNetworkPolicy(policy: 'deny' | { allow: string | string[] } | null): Promise<void>;
 }

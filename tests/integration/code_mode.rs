@@ -93,6 +93,7 @@ async fn a_program_can_do_only_what_its_model_can() {
     for (code, cause) in [
         ("await tools.hidden()", "no tool"),
         ("await tools.theirs()", "theirs"),
+        ("tools.none(); return 1n", "no tool"),
         ("await tools.bash({ command: 'true' })", "no tool"),
         ("await tools['look-up']({ n: 'a' })", "`n` is not of type"),
         ("await tools['run-code']({ code: '1' })", "cannot run another"),

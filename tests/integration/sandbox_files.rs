@@ -26,7 +26,8 @@ async fn files_are_read_written_and_edited() {
         talk.call("write_file", json!({ "path": path, "content": "one\r\ntwo\r\naaa é" })).await,
         "Wrote 16 bytes."
     );
-    assert_eq!(edit("one\ntwo", "1\n2").await, "Replaced.");
+    assert_eq!(edit("one\ntwo", "1").await, "Replaced.");
+    assert_eq!(edit("1", "1\n2").await, "Replaced.");
     assert_says!(edit("aa", "b").await, "occurs more than once");
     assert_says!(edit("six", "6").await, "does not occur");
     assert_says!(edit("", "6").await, "cannot be empty");
@@ -35,11 +36,13 @@ async fn files_are_read_written_and_edited() {
         "1\r\n2\r\naaa é"
     );
 
+    assert_says!(talk.bash(&"a".repeat(140_000)).await, "write_file");
     talk.bash("printf '\\xff' > binary; : > empty; mkfifo pipe").await;
     for (path, cause) in [
         ("none", "There is no file"),
         ("binary", "not UTF-8"),
-        ("empty", "is empty"),
+        ("~/empty", "is empty"),
+        ("other/", "names a folder"),
         ("new", "not a plain file"),
         ("pipe", "not a plain file"),
         ("a\0b", "NUL"),
@@ -104,6 +107,33 @@ async fn attachments_arrive_through_dispatch_and_a_file_goes_back_as_an_artifact
     assert_says!(said(&task), ".._b.csv\n2-a.zip\na.zip");
     assert_says!(fake.record().seen[1].asked[0], "/workspace/attachments/a.zip");
     assert_says!(task["artifacts"], r#""raw":"AP8BYg==""#, "all.bin");
+}
+
+#[tokio::test]
+#[ignore = "needs bubblewrap: use tests/run"]
+async fn text_that_is_long_or_not_utf8_reaches_the_sandbox_whole() {
+    let fake = Fake::start();
+    let site = Site::with_tools(Engine::Embedded, &fake, SANDBOX, "").await;
+    site.app("plain", "");
+    let server = site.serve().await;
+    let file =
+        |name: &str, raw: &str| json!({ "raw": raw, "mediaType": "text/csv", "filename": name });
+    let parts = json!({ "parts": [file("long.csv", &"YSxi".repeat(100_000)), file("latin.csv", "Y2Fm6Q==")] });
+    fake.will([Act::call("bash", json!({ "command": "cat attachments/* | wc -c" }))]);
+    assert_says!(
+        answer(&server.app("shop").send(merged(message(""), parts.clone())).await),
+        "300004"
+    );
+    let asked = fake.last().asked.concat();
+    assert!(
+        asked.len() < 60_000
+            && asked.contains("a,ba,b")
+            && asked.contains("The rest is only in the file")
+    );
+    assert_says!(
+        server.app("plain").send(merged(message(""), parts)).await["message"].as_str().unwrap(),
+        r#"UTF-8, and "latin.csv" is not"#
+    );
 }
 
 #[tokio::test]

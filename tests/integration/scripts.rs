@@ -12,7 +12,7 @@ async fn a_script_uses_its_context(engine: Engine) {
         fake.url
     );
     let body = format!(
-        "const reply = await ctx.fetch('{}/tool/echo/a', {{ query: {{ q: 'a&b' }}, body: {{ n: input.n }} }});
+        "const reply = await ctx.fetch('{}/tool/echo/a', {{ query: {{ q: ['a&b', 2], none: null }}, body: {{ n: input.n }} }});
         const {{ query, body, headers }} = await reply.json();
         await ctx.sql('INSERT INTO notes VALUES (:text, :user_email)', {{ text: \"it's\" }});
         const [rows, charged] = await Promise.all([ctx.sql('SELECT * FROM notes'), ctx.action('charge')]);
@@ -27,7 +27,7 @@ async fn a_script_uses_its_context(engine: Engine) {
     server.admin.grant("PAY", "pay-secret-value", &fake.url).await;
 
     let result = json!({
-        "ok": true, "query": "q=a%26b", "body": r#"{"n":7}"#, "key": "****************", "charged": "done",
+        "ok": true, "query": "q=a%26b&q=2", "body": r#"{"n":7}"#, "key": "****************", "charged": "done",
         "rows": [{ "text": "it's", "who": "ana@example.com" }], "who": "ana@example.com",
     });
     assert_eq!(
@@ -127,6 +127,10 @@ async fn a_script_has_no_more_rights_than_its_caller_and_its_file_give_it() {
         ("", "await ctx.action('s2');", "8 deep"),
         ("readOnly: true", "await ctx.action('charge');", "is not readOnly"),
         ("readOnly: true", "await ctx.sql('INSERT INTO a VALUES (1)');", "readonly"),
+        ("readOnly: true", "await ctx.sandbox.run('true');", "can only read"),
+        ("", "[1].forEach(async () => ctx.action('none'));", "no action named"),
+        ("", "await ctx.sandbox.setNetworkPolicy({ allow: 'a/b' });", "is not a host"),
+        ("", "return new Uint8Array(1);", "bytes cannot"),
         ("", &fetch, "egress.allowPrivate"),
         ("network: deny", &fetch, "It allows no host"),
         (

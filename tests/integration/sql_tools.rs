@@ -12,7 +12,8 @@ CREATE TABLE notes (id INTEGER PRIMARY KEY, text TEXT NOT NULL, stars INTEGER DE
 CREATE TABLE teams (name TEXT, org_id TEXT);
 CREATE TABLE colours (name TEXT PRIMARY KEY);
 CREATE VIEW texts AS SELECT text FROM notes;
-CREATE VIEW starred AS SELECT text, owner_email FROM notes WHERE stars > 0;
+CREATE VIEW starred AS SELECT t.text, n.owner_email FROM notes n, texts t WHERE stars > 0;
+CREATE TABLE steps (n INTEGER, owner_email TEXT);
 INSERT INTO notes VALUES (1, 'of ana', 1, 'ana@example.com'), (2, 'of ben', 2, 'o''ben@example.com');
 INSERT INTO teams VALUES ('ours', 'default'), ('theirs', 'other');
 INSERT INTO colours VALUES ('red'), ('green'), ('blue');";
@@ -65,6 +66,7 @@ async fn two_people_run_one_query_and_each_sees_only_their_own_rows(engine: Engi
         "/* why */ WITH a AS (SELECT * FROM \"notes\") SELECT a.text FROM a JOIN notes b ON a.id <> 0",
         "SELECT (SELECT max(text) FROM notes) AS text",
         "SELECT text FROM starred",
+        "SELECT text FROM texts",
     ] {
         assert_eq!(
             [shop.rows(ANA, sql).await, shop.rows(BEN, sql).await],
@@ -91,7 +93,7 @@ async fn two_people_run_one_query_and_each_sees_only_their_own_rows(engine: Engi
     let schema = shop.site.run(&["action", "shop/db-schema", "--json"]).await.exits(0).json();
     assert_eq!(
         column(schema["tables"].as_array().unwrap(), "/name"),
-        ["colours", "notes", "starred", "teams"]
+        ["colours", "notes", "starred", "steps", "teams", "texts"]
     );
     assert_says!(
         schema.to_string().to_lowercase(),
@@ -136,6 +138,14 @@ async fn a_change_reaches_only_the_callers_rows(engine: Engine) {
         shop.refuses("db-exec", sql, cause).await;
     }
 
+    assert_eq!(shop.exec("INSERT INTO steps (n) VALUES (1), (2), (2), (3)").await, changed(4));
+    assert_eq!(shop.exec("UPDATE steps SET n = n + 1").await, changed(4));
+    assert_eq!(shop.exec("DELETE FROM steps WHERE n = 4").await, changed(1));
+    assert_eq!(
+        shop.rows(ANA, "SELECT n FROM steps ORDER BY n").await,
+        json!([{ "n": 2 }, { "n": 3 }, { "n": 3 }])
+    );
+
     let patch = async |row: &str, old: &str| {
         let input = json!({ "table": "notes", "column": "text", "where": row, "args": [0], "old": old, "new": "by" });
         shop.call(ANA, "db-patch", input).await.1
@@ -160,7 +170,7 @@ async fn a_query_cannot_write_or_leave_its_rows(engine: Engine) {
         ("WITH a AS (SELECT 1) DELETE FROM colours RETURNING name", "only reads"),
         ("SELECT 1; DELETE FROM notes", "one statement"),
         (&attach, "ATTACH"),
-        ("SELECT * FROM texts", "out of reach"),
+        ("SELECT \"txet\" FROM notes", "txet"),
         ("SELECT * FROM _sqlx_migrations", "out of reach"),
         ("SELECT * FROM secret", "secret"),
         ("SELECT $1", "$1"),
@@ -180,6 +190,7 @@ async fn a_query_cannot_write_or_leave_its_rows(engine: Engine) {
         ("SELECT query_to_xml('SELECT * FROM app_shop.notes', true, true, '')", "cannot be used"),
         ("SELECT table_to_xml('app_shop.notes', true, true, '')", "cannot be used"),
         ("SELECT * FROM app_shop.notes", "out of reach"),
+        ("SELECT * FROM app_shop.texts", "out of reach"),
         ("SELECT * FROM public.journal", ""),
         ("SELECT * FROM pg_stats", "out of reach"),
         ("SELECT query FROM pg_stat_activity", "out of reach"),
@@ -202,7 +213,12 @@ async fn a_query_cannot_write_or_leave_its_rows(engine: Engine) {
         "set_config",
     )
     .await;
-    shop.refuses("db-exec", "INSERT INTO colours SELECT text FROM texts", "out of reach").await;
+    shop.refuses(
+        "db-exec",
+        "INSERT INTO colours SELECT description FROM _sqlx_migrations",
+        "out of reach",
+    )
+    .await;
 
     // An error that only Ben's row could raise would tell Ana of it.
     let fails = if engine == Engine::Cluster {
@@ -221,6 +237,7 @@ async fn an_app_names_a_postgres_of_its_own() {
     let mut own = sqlx::PgConnection::connect(&url).await.unwrap();
     sqlx::raw_sql(sqlx::AssertSqlSafe(format!(
         "CREATE TABLE hidden (n INTEGER); CREATE SCHEMA sales; SET search_path = sales; {TABLES}
+        CREATE MATERIALIZED VIEW kept AS SELECT * FROM texts; CREATE VIEW above AS SELECT * FROM kept;
         CREATE TABLE kinds AS SELECT DATE '2026-01-02' AS day, 1.50 AS price, ARRAY[1] AS list, NULL::UUID AS id"
     )))
     .execute(&mut own)
@@ -240,9 +257,43 @@ async fn an_app_names_a_postgres_of_its_own() {
         shop.call(ANA, "db-query", typed).await.1["rows"],
         json!([{ "day": "2026-01-02", "price": 1.5, "list": [1], "id": null }])
     );
-    shop.refuses("db-query", "SELECT * FROM public.hidden", "out of reach").await;
+    for table in ["public.hidden", "kept", "above"] {
+        shop.refuses("db-query", &format!("SELECT * FROM {table}"), "out of reach").await;
+    }
     assert_eq!(shop.exec("DELETE FROM notes").await, json!({ "changed": 1 }));
     assert_eq!(shop.everything().await, json!([{ "n": 1 }]));
+}
+
+#[tokio::test]
+async fn sqlites_own_features_work_through_the_views() {
+    let fake = Fake::start();
+    let site = Site::with_tools(Engine::Embedded, &fake, "database: write", "").await;
+    site.write("apps/shop/migrations/1_tables.sql", r#"
+        CREATE TABLE todo (id INTEGER PRIMARY KEY AUTOINCREMENT, parent INTEGER REFERENCES todo ON UPDATE CASCADE, title TEXT,
+            state TEXT DEFAULT open, kind TEXT DEFAULT "a'b", ended TEXT, loud TEXT AS (upper(title)), Owner_Email TEXT);
+        CREATE TRIGGER ends AFTER UPDATE OF state ON todo BEGIN UPDATE todo SET ended = 'yes' WHERE id = NEW.id; END;
+        CREATE TABLE tags (name TEXT, owner_email TEXT, PRIMARY KEY (name, owner_email)) WITHOUT ROWID;
+        CREATE VIRTUAL TABLE titles USING fts5(title, content = todo);
+        CREATE VIRTUAL TABLE manual USING fts5(todo);"#);
+    let shop = Shop { server: site.serve().await, site, _fake: fake };
+    for (sql, rows) in [
+        ("INSERT INTO todo (parent, title) VALUES (NULL, 'a'), (1, 'b')", 2),
+        ("UPDATE todo SET id = id + 10, title = title || '!'", 2),
+        ("UPDATE todo SET state = 'done' WHERE id = 12", 1),
+        ("INSERT INTO tags (name) VALUES ('a'), ('b')", 2),
+        ("DELETE FROM tags WHERE name = 'a'", 1),
+        ("INSERT INTO manual VALUES ('how to')", 1),
+    ] {
+        assert_eq!(shop.exec(sql).await, json!({ "changed": rows }), "{sql}");
+    }
+    let all = "SELECT group_concat(concat_ws(' ', id, parent, loud, state, kind, ended), ', ') AS a FROM todo";
+    assert_eq!(shop.rows(ANA, all).await[0]["a"], "11 A! open a'b, 12 11 B! done a'b yes");
+    assert_eq!(
+        shop.rows(ANA, "SELECT todo FROM manual WHERE manual MATCH 'how'").await[0]["todo"],
+        "how to"
+    );
+    shop.refuses("db-exec", "UPDATE todo SET loud = 'a'", "generated column").await;
+    shop.refuses("db-query", "SELECT title FROM titles", "out of reach").await;
 }
 
 on_both_engines!(

@@ -56,7 +56,7 @@ fn part_from_wire(part: a2a::Part) -> Result<Vec<Part>> {
             Err(Code::InvalidInput.because(format!("A data part is nested more than {MAX_NESTING} levels deep.")))
         }
         PartContent::Data(data) => Ok(vec![Part::Data(data)]),
-        PartContent::Raw(bytes) => Part::of_file(part.filename.as_deref(), media_type, bytes),
+        PartContent::Raw(bytes) => Ok(Part::of_file(part.filename.as_deref(), media_type, bytes)),
         PartContent::Url(url) if is_image && (url.starts_with("https://") || url.starts_with("http://")) => {
             Ok(vec![Part::Image { media_type, source: Source::Url(url) }])
         }
@@ -72,8 +72,8 @@ fn part_to_wire(part: &Part) -> Option<a2a::Part> {
     Some(match part {
         Part::Text(text) => a2a::Part::text(text),
         Part::Data(data) => a2a::Part::data(data.clone()),
-        Part::File { media_type, .. } if Part::can_hold(media_type) => return None,
-        Part::File { file, media_type } => {
+        Part::File { is_read: true, .. } => return None,
+        Part::File { file, media_type, .. } => {
             a2a::Part::raw(file.bytes().ok()?).with_media_type(media_type).with_filename(&file.name)
         }
         Part::Image { media_type, source: Source::Url(url) } => {

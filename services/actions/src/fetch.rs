@@ -12,7 +12,7 @@ use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Means, Outlet, headers::header_map};
+use crate::{Means, Outlet, headers::header_map, http::form_encoded};
 
 const MAX_REDIRECTS: usize = 10;
 const WEB_TIMEOUT: Duration = Duration::from_secs(30);
@@ -53,8 +53,10 @@ impl Fetch {
                 abridge(&url, 200)
             ))
         })?;
-        for (name, value) in query.iter().flatten() {
-            url.query_pairs_mut().append_pair(name, &Template::text_of(value));
+        let more = form_encoded(&query.unwrap_or_default().into(), false);
+        if !more.is_empty() {
+            let all = url.query().map_or(more.clone(), |given| format!("{given}&{more}"));
+            url.set_query(Some(&all));
         }
         let body = body.filter(|body| body != "");
         let usual = if body.is_some() { "POST" } else { "GET" };

@@ -96,7 +96,7 @@ fn url(runner: &HttpRunner, scope: &Value) -> Result<Url, String> {
 }
 
 /// Nests as `a[b]=1`. A list is `a[0]=1&a[1]=2` if `indexed`, and otherwise `a=1&a=2` where it can be.
-fn form_encoded(fields: &Value, indexed: bool) -> String {
+pub(crate) fn form_encoded(fields: &Value, indexed: bool) -> String {
     fn flatten(name: &str, value: &Value, indexed: bool, pairs: &mut Vec<(String, String)>) {
         match value {
             Value::Null => {}

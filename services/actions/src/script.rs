@@ -122,6 +122,12 @@ impl Context<'_> {
                 tokio::time::sleep(Duration::from_millis(ms as u64)).await;
                 Ok(Value::Null)
             }
+            Asked::Sandbox(SandboxOrder::Run(_) | SandboxOrder::Write(..))
+            | Asked::Network { .. }
+                if call.action.read_only =>
+            {
+                Err(Code::Forbidden.because("A readOnly script can only read the sandbox's files."))
+            }
             Asked::Sandbox(order) => host.sandbox(order).await,
             Asked::Network { policy } => {
                 let allow =

@@ -2,10 +2,9 @@
 
 use std::collections::HashSet;
 
-use dispatchd_domain::{
-    ATTACHMENTS, Activity, Code, Exchange, IMAGE_TYPES, Part, Request, Result, abridge,
-};
+use dispatchd_domain::{ATTACHMENTS, Activity, Exchange, Part, Request, Result};
 use dispatchd_workspace::Workspace;
+use serde_json::Value;
 
 use crate::scene::Scene;
 
@@ -15,22 +14,41 @@ pub(crate) fn sort_out(workspace: &Workspace, request: &mut Request) -> Result<(
     if !request.parts.iter().any(is_file) {
         return Ok(());
     }
-    let (are_kept, mut names) = (workspace.reaches_a_sandbox(&request.app), HashSet::new());
+    if !workspace.reaches_a_sandbox(&request.app) {
+        let refusal = request.parts.iter().find_map(Part::unreadable);
+        request.parts.retain(|part| !is_file(part));
+        return refusal.map_or(Ok(()), Err);
+    }
+    let (mut names, mut before) = (HashSet::new(), None);
     for (place, part) in request.parts.iter_mut().enumerate() {
-        let Part::File { file, media_type } = part else { continue };
-        if !are_kept && !Part::can_hold(media_type) {
-            return Err(Code::UnsupportedMedia.because(format!(
-                "A file with the mediaType {:?} cannot be read. An app with no sandbox takes text, and one of {}.",
-                abridge(media_type, 80),
-                IMAGE_TYPES.join(", ")
-            )));
-        }
+        let Part::File { file, is_read, .. } = part else {
+            before = Some(part);
+            continue;
+        };
         while !names.insert(file.name.clone()) {
             file.name = format!("{place}-{}", file.name);
         }
+        if let Some(read) = before.take().filter(|_| *is_read) {
+            shorten(read, workspace.limits.tool_result_bytes);
+        }
     }
-    request.parts.retain(|part| are_kept || !is_file(part));
     Ok(())
+}
+
+/// A long file is for commands, and would fill the model's window. A mail's is quoted as data.
+fn shorten(read: &mut Part, max_bytes: usize) {
+    let text = match read {
+        Part::Text(text) => Some(text),
+        Part::Data(quote) => match quote.get_mut("attachment") {
+            Some(Value::String(text)) => Some(text),
+            _ => None,
+        },
+        Part::Image { .. } | Part::File { .. } => None,
+    };
+    if let Some(text) = text.filter(|text| text.len() > max_bytes) {
+        text.truncate(text.floor_char_boundary(max_bytes));
+        text.push_str("\n[The rest is only in the file.]");
+    }
 }
 
 /// Writes those that have come since the model's last reply. No tool has run since, so it is safe to repeat.
@@ -48,7 +66,7 @@ pub(crate) async fn deliver(
             Exchange::Round { .. } | Exchange::Summary { .. } => None,
         });
     for part in Vec::from_iter(fresh).into_iter().rev().flatten() {
-        let Part::File { file, media_type } = part else { continue };
+        let Part::File { file, is_read, .. } = part else { continue };
         let write = async {
             let (bytes, mut session) = (file.bytes()?, scene.open_sandbox().await?);
             let written = session.write(&format!("{ATTACHMENTS}/{}", file.name), &bytes).await;
@@ -58,7 +76,7 @@ pub(crate) async fn deliver(
             error.context(format_args!("The file {} did not reach the sandbox", file.name))
         }) {
             // The model has it in the message too, and can still answer.
-            Err(error) if Part::can_hold(media_type) => scene.agents.report(
+            Err(error) if *is_read => scene.agents.report(
                 request,
                 Activity::CallFailed { tool: file.name.clone(), cause: error.message },
             ),

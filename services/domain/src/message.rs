@@ -2,7 +2,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Code, Result, abridge};
+use crate::{Code, Error, Result, abridge};
 
 const MAX_NAME_BYTES: usize = 200;
 
@@ -22,10 +22,12 @@ pub enum Part {
         media_type: String,
         source: Source,
     },
-    /// A file for a sandbox. If a model can read it too, the part before this one is for that.
+    /// A file for a sandbox.
     File {
         file: File,
         media_type: String,
+        /// Whether the part before this one is the same file, for a model.
+        is_read: bool,
     },
 }
 
@@ -85,20 +87,37 @@ impl Part {
     }
 
     /// A file as a model reads it, if one can, and as a sandbox gets it.
-    pub fn of_file(name: Option<&str>, media_type: String, bytes: Vec<u8>) -> Result<Vec<Self>> {
+    pub fn of_file(name: Option<&str>, media_type: String, bytes: Vec<u8>) -> Vec<Self> {
         let file = File::new(name.unwrap_or_default(), &bytes);
-        let read = Self::can_hold(&media_type).then(|| Self::read(name, media_type.clone(), bytes));
-        Ok(read.transpose()?.into_iter().chain([Self::File { file, media_type }]).collect())
+        let read = Self::can_hold(&media_type)
+            .then(|| Self::read(name, media_type.clone(), bytes))
+            .flatten();
+        let is_read = read.is_some();
+        read.into_iter().chain([Self::File { file, media_type, is_read }]).collect()
     }
 
-    fn read(name: Option<&str>, media_type: String, bytes: Vec<u8>) -> Result<Self> {
+    /// Why a model cannot read it, if it is such a file.
+    pub fn unreadable(&self) -> Option<Error> {
+        let Self::File { file, media_type, is_read: false } = self else { return None };
+        Some(Code::UnsupportedMedia.because(match Self::can_hold(media_type) {
+            true => format!("A text file must be UTF-8, and {:?} is not.", file.name),
+            false => format!(
+                "A file with the mediaType {:?} cannot be read. An app with no sandbox takes text, and one of {}.",
+                abridge(media_type, 80),
+                IMAGE_TYPES.join(", ")
+            ),
+        }))
+    }
+
+    fn read(name: Option<&str>, media_type: String, bytes: Vec<u8>) -> Option<Self> {
         if IMAGE_TYPES.contains(&media_type.as_str()) {
-            return Ok(Self::Image { media_type, source: Source::Base64(STANDARD.encode(bytes)) });
+            return Some(Self::Image {
+                media_type,
+                source: Source::Base64(STANDARD.encode(bytes)),
+            });
         }
-        let text = String::from_utf8(bytes)
-            .map_err(|_| Code::UnsupportedMedia.because("A text file must be UTF-8."))?;
         let heading = name.map(|name| format!("File {name:?}:\n")).unwrap_or_default();
-        Ok(Self::Text(heading + text.trim_start_matches('\u{feff}')))
+        Some(Self::Text(heading + str::from_utf8(&bytes).ok()?.trim_start_matches('\u{feff}')))
     }
 }
 

@@ -9,12 +9,19 @@ const waiting = new Map();
 const news = { calls: [], logs: [] };
 let asked = 0;
 
-/**
- * Half of a surrogate pair is not text to the host.
- * @type {(value: unknown) => string}
- */
-const json = (value) =>
-  JSON.stringify(value, (_, inner) => (typeof inner === 'string' ? inner.toWellFormed() : inner)) ?? 'null';
+/** @type {Map<Promise<unknown>, unknown>} */
+const unhandled = new Map();
+
+/** @type {(key: string, value: unknown) => unknown} */
+function portable(_, value) {
+  if (value instanceof ArrayBuffer || ArrayBuffer.isView(value))
+    throw new TypeError('bytes cannot be passed on as JSON');
+  // Half of a surrogate pair is not text to the host.
+  return typeof value === 'string' || typeof value === 'bigint' ? String(value).toWellFormed() : value;
+}
+
+/** @type {(value: unknown) => string} */
+const json = (value) => JSON.stringify(value, portable) ?? 'null';
 
 /** @type {(value: unknown) => string} */
 const text = (value) => (typeof value === 'string' || value instanceof Error ? String(value) : json(value));
@@ -34,9 +41,14 @@ async function finish(run) {
   try {
     news.returned = JSON.parse(json(await run()));
   } catch (error) {
-    // With no memory left for an error, the engine throws null.
-    news.thrown = error instanceof Error ? `${error}\n${error.stack ?? ''}` : text(error ?? 'out of memory');
+    fail(error);
   }
+}
+
+/** @type {(error: unknown) => void} */
+function fail(error) {
+  // With no memory left for an error, the engine throws null.
+  news.thrown ??= error instanceof Error ? `${error}\n${error.stack ?? ''}` : text(error ?? 'out of memory');
 }
 
 /** @type {import('../dispatchd').Context['fetch']} */
@@ -64,7 +76,8 @@ const context = (user, callId) => ({
     run: (command) => ask('sandbox', { run: command }),
     read: (path) => ask('sandbox', { read: path }),
     write: (path, content) => ask('sandbox', { write: [path, content] }),
-    setNetworkPolicy: (policy) => ask('network', { policy }),
+    setNetworkPolicy: (policy) =>
+      ask('network', { policy: typeof policy === 'object' && policy ? { allow: [policy.allow].flat() } : policy }),
   },
 });
 
@@ -120,8 +133,14 @@ const bridge = Object.freeze({
     }
   },
 
+  /** @type {(promise: Promise<unknown>, reason: unknown, isHandled: boolean) => unknown} */
+  track: (promise, reason, isHandled) => (isHandled ? unhandled.delete(promise) : unhandled.set(promise, reason)),
   /** @type {() => string} */
-  report: () => json({ ...news, calls: news.calls.splice(0), logs: news.logs.splice(0) }),
+  report() {
+    // Until the end, it may yet be awaited.
+    if ('returned' in news && !waiting.size) unhandled.forEach((reason) => void fail(reason));
+    return json({ ...news, calls: news.calls.splice(0), logs: news.logs.splice(0) });
+  },
 });
 
 Object.assign(globalThis, { console: { log, info: log, warn: log, error: log, debug: log } });

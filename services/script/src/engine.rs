@@ -3,7 +3,9 @@
 use std::time::{Duration, Instant};
 
 use dispatchd_domain::{Code, Error, Result, abridge};
-use rquickjs::{CatchResultExt, CaughtError, Context, Ctx, Function, Module, Object, Runtime};
+use rquickjs::{
+    CatchResultExt, CaughtError, Context, Ctx, Function, Module, Object, Runtime, Value,
+};
 use serde::Deserialize;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
@@ -50,6 +52,7 @@ impl Engine {
     pub(crate) fn new(limits: Limits) -> Result<Self> {
         let context = context()?;
         context.runtime().set_memory_limit(limits.memory_bytes);
+        context.runtime().set_host_promise_rejection_tracker(Some(Box::new(track)));
         Ok(Self { context, limits, spent: Duration::ZERO })
     }
 
@@ -141,6 +144,16 @@ fn declare<'js>(ctx: &Ctx<'js>, source: &Source) -> rquickjs::Result<Module<'js>
 
 fn bridge<'js>(ctx: &Ctx<'js>, name: &str) -> rquickjs::Result<Function<'js>> {
     ctx.globals().get::<_, Object<'_>>("__bridge")?.get(name)
+}
+
+/// Tells the bridge of a rejection that nothing handles, or that something handles after all.
+fn track<'js>(ctx: Ctx<'js>, promise: Value<'js>, reason: Value<'js>, is_handled: bool) {
+    let told =
+        bridge(&ctx, "track").and_then(|track| track.call::<_, ()>((promise, reason, is_handled)));
+    // Only a limit makes it fail, and the program is about to meet that too.
+    if told.is_err() {
+        ctx.catch();
+    }
 }
 
 /// The error is worded as the bridge words one.

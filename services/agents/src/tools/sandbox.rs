@@ -162,7 +162,7 @@ fn shown(ran: Ran, due: &Due) -> String {
 async fn edit(session: &mut Session<'_>, path: &str, old: &str, new: &str) -> Result<()> {
     let text = session.read_text(path).await?;
     // A model writes plain line ends, whichever the file has.
-    let is_crlf = !text.contains(old) && text.contains("\r\n");
+    let is_crlf = text.matches("\r\n").count() == text.matches('\n').count().max(1);
     let [old, new] = [old, new].map(|part| {
         if is_crlf { part.replace("\r\n", "\n").replace('\n', "\r\n") } else { part.to_owned() }
     });

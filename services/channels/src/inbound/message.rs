@@ -143,10 +143,9 @@ impl Intake<'_> {
         let file =
             &if file.is_stub { self.bot.platform.describe(file).await? } else { file.clone() };
         let media_type = plain_media_type(&file.media_type);
-        let revision = self.channels.agents().revision();
-        if !Part::can_hold(&media_type)
-            && !revision.workspace.reaches_a_sandbox(&self.bot.channel().app)
-        {
+        let has_sandbox =
+            self.channels.agents().revision().workspace.reaches_a_sandbox(&self.bot.channel().app);
+        if !Part::can_hold(&media_type) && !has_sandbox {
             let (kind, images) =
                 (abridge(&media_type, 80), IMAGE_TYPES.join(", ").replace("image/", ""));
             return Err(Kind::Permanent
@@ -159,7 +158,11 @@ impl Intake<'_> {
         }
         let bytes = self.bot.platform.download(file, *room).await?;
         *room = room.saturating_sub(bytes.len());
-        Ok(Part::of_file(Some(&abridge(&file.name, NAME_BYTES)), media_type, bytes)?)
+        let parts = Part::of_file(Some(&abridge(&file.name, NAME_BYTES)), media_type, bytes);
+        match parts.iter().find_map(Part::unreadable) {
+            Some(error) if !has_sandbox => Err(error.into()),
+            _ => Ok(parts),
+        }
     }
 }
 

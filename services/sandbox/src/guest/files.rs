@@ -40,7 +40,10 @@ pub(super) fn write(path: &str, bytes: &[u8], limits: Limits) -> Result<()> {
 /// With every link followed. The end of the path need not be there yet.
 fn resolve(path: &str) -> Result<PathBuf> {
     let refuse = |cause: &str| Code::InvalidInput.because(format!("{} {cause}.", quoted(path)));
-    let whole = Path::new(WORKSPACE).join(path);
+    if path.ends_with('/') {
+        return Err(refuse("names a folder"));
+    }
+    let whole = Path::new(WORKSPACE).join(path.strip_prefix("~/").unwrap_or(path));
     let there = whole.ancestors().find(|above| above.symlink_metadata().is_ok()).unwrap_or(&whole);
     let rest = whole.strip_prefix(there).ok().filter(|rest| rest.iter().all(|part| part != ".."));
     let found = there

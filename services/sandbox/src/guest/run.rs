@@ -23,6 +23,8 @@ use super::setup::environment;
 use crate::{Limits, MAX_FILES, WORKSPACE, wire::Ending};
 
 const WATCH_EVERY: Duration = Duration::from_millis(20);
+/// Linux takes no longer argument.
+const MAX_COMMAND_BYTES: usize = 128 << 10;
 /// The server, and the watch on this command, come first.
 const NICENESS: i32 = 10;
 /// All that can be written to, and is held in memory.
@@ -32,6 +34,9 @@ pub(super) fn run(command: &str, limits: Limits) -> Result<(Ending, Vec<u8>)> {
     let failed = |error: io::Error| {
         Code::ActionFailed.because(format!("The command cannot be run: {error}."))
     };
+    if command.len() >= MAX_COMMAND_BYTES {
+        return Err(Code::TooLarge.because(format!("A command must be shorter than {MAX_COMMAND_BYTES} bytes. Put long text in a file with write_file.")));
+    }
     let (mut pipe, shell) = start(command).map_err(failed)?;
     let mut output = Vec::new();
     let ending = watch(shell, &mut pipe, &mut output, limits);

@@ -99,6 +99,8 @@ pub(super) fn furnish(limits: Limits, authority: &str) -> Result<()> {
         fs::create_dir_all("/etc/ssl/certs")?;
         fs::write(AUTHORITY, authority)?;
         fs::write("/etc/passwd", format!("agent:x:1000:1000:agent:{WORKSPACE}:/bin/bash\n"))?;
+        // A given folder may belong to another user.
+        fs::write("/etc/gitconfig", "[safe]\ndirectory = *\n")?;
         fs::write("/etc/group", "agent:x:1000:\n")?;
         fs::write("/etc/hosts", "127.0.0.1 localhost sandbox\n")
     };

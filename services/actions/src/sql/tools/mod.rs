@@ -153,12 +153,13 @@ fn gives_no_rows() -> Error {
 
 fn no_upsert() -> Error {
     refused(
-        "a table with owner_email or org_id takes no ON CONFLICT or REPLACE. UPDATE first, and INSERT if that changes nothing",
+        "the row in its way may be another's, so a table with owner_email or org_id takes no ON CONFLICT or REPLACE. \
+         UPDATE first, and INSERT if that changes nothing",
     )
 }
 
 fn out_of_reach(what: &str) -> Error {
     refused(format!(
-        "{what} is out of reach. db-schema lists the tables, which are named without their schema"
+        "{what} is out of reach. Use those that db-schema lists, and name them without a schema"
     ))
 }

@@ -1,6 +1,8 @@
 //! On Postgres, a statement becomes the body of a temporary function. The catalog then holds it as
 //! Postgres has parsed it, with each table and function by number, and what is checked is what runs.
 
+use std::collections::HashSet;
+
 use dispatchd_domain::{Error, Result};
 use dispatchd_workspace::{DatabaseRunner, Template};
 use futures::TryStreamExt;
@@ -12,7 +14,7 @@ use sqlx::{
 use super::{
     Found, NOT_OWN, Work, Written, changed, gives_no_rows, no_upsert, only_reads, out_of_reach,
     refused,
-    table::{Table, describe, joined, quoted, withhold},
+    table::{MIGRATIONS, Table, describe, joined, quoted},
 };
 use crate::{
     Call,
@@ -22,8 +24,13 @@ use crate::{
 /// In the order of the search path.
 const TABLES: &str = "
     SELECT CAST(json_build_object('id', CAST(c.oid AS BIGINT), 'schema', nspname, 'name', relname,
-        'definition', CASE WHEN relkind IN ('v', 'm') THEN pg_get_viewdef(c.oid) END,
-        'is_withheld', NOT has_any_column_privilege(c.oid, 'SELECT'),
+        'definition', CASE relkind WHEN 'v' THEN pg_get_viewdef(c.oid) END,
+        'sources', ARRAY(
+            WITH RECURSIVE source (id) AS (
+                SELECT c.oid UNION SELECT refobjid FROM source JOIN pg_rewrite r ON ev_class = id AND ev_type = '1'
+                JOIN pg_depend ON classid = CAST('pg_rewrite' AS regclass) AND objid = r.oid AND refclassid = CAST('pg_class' AS regclass))
+            SELECT CAST(id AS BIGINT) FROM source WHERE id <> c.oid),
+        
         'columns', ARRAY(
             SELECT json_build_object('name', attname, 'kind', format_type(atttypid, atttypmod), 'is_required', attnotnull,
                 'is_generated', attgenerated <> '',
@@ -31,7 +38,7 @@ const TABLES: &str = "
                 'default', (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE adrelid = c.oid AND adnum = attnum))
             FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum)) AS TEXT)
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-    WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND nspname = ANY (current_schemas(FALSE))
+    WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND nspname = ANY (current_schemas(FALSE)) AND has_any_column_privilege(c.oid, 'SELECT')
     ORDER BY array_position(current_schemas(FALSE), nspname), relname";
 
 /// What the function's body names and may not: a table that is neither in `$1` nor one of our views, or a
@@ -105,8 +112,43 @@ async fn tables(connection: &mut PgConnection) -> Result<Vec<Table>> {
     let rows: Vec<String> =
         sqlx::query_scalar(TABLES).fetch_all(connection).await.map_err(failed)?;
     let mut tables = rows.iter().map(|row| json(row)).collect::<Result<Vec<Table>>>()?;
-    withhold(&mut tables);
+    // A name stands for the first table that has it, so no view of ours can come before a later one.
+    let mut names = HashSet::new();
+    for table in &mut tables {
+        let is_first = names.insert(table.name.clone());
+        table.is_withheld = table.name == MIGRATIONS || !is_first;
+    }
+    let ids = |tables: &[Table], which: fn(&Table) -> bool| -> HashSet<u32> {
+        tables.iter().filter(|table| which(table)).map(|table| table.id).collect()
+    };
+    let reads = |table: &Table, ids: &HashSet<u32>| table.sources.iter().any(|id| ids.contains(id));
+    let scoped = ids(&tables, Table::is_scoped);
+    for table in &mut tables {
+        match reads(table, &scoped) {
+            // A materialized view holds everyone's rows.
+            true => table.is_withheld |= table.definition.is_none(),
+            false => table.definition = None,
+        }
+    }
+    let hidden = ids(&tables, |table| table.is_withheld);
+    tables.iter_mut().for_each(|table| table.is_withheld |= reads(table, &hidden));
     Ok(tables)
+}
+
+/// The tables and views that a statement may name and that need a view of ours, each after its sources.
+fn to_shadow<'a>(tables: &'a [Table], sql: &str) -> Vec<&'a Table> {
+    let named = tables.iter().filter(|table| table.is_named_in(sql));
+    let needed: HashSet<_> =
+        named.flat_map(|table| table.sources.iter().chain([&table.id])).collect();
+    let is_shadowed =
+        |table: &&Table| needed.contains(&table.id) && !table.is_withheld && !is_open(table);
+    let mut shadowed = Vec::from_iter(tables.iter().filter(is_shadowed));
+    shadowed.sort_by_key(|table| table.sources.len());
+    shadowed
+}
+
+fn is_open(table: &Table) -> bool {
+    !table.is_scoped() && table.definition.is_none() && !table.is_withheld
 }
 
 /// Makes the views and the function, checks that, and gives the SQL that calls it.
@@ -118,17 +160,8 @@ async fn define(
     writes: bool,
 ) -> Result<String> {
     let sql = &statement.sql;
-    let is_first = |table: &&Table| {
-        tables
-            .iter()
-            .find(|other| other.name == table.name)
-            .is_some_and(|first| first.id == table.id)
-    };
-    let scoped = tables
-        .iter()
-        .filter(|table| table.is_scoped() && !table.is_withheld && table.is_named_in(sql))
-        .filter(is_first);
-    let views = joined(scoped.map(|table| view(table, call, writes)), ";");
+    let views =
+        joined(to_shadow(tables, sql).into_iter().map(|table| view(table, call, writes)), ";");
     execute(connection, views.clone()).await?;
 
     // It has been parsed alone, so it cannot close the brackets around it.
@@ -163,10 +196,7 @@ async fn define(
     made.map_err(if writes { failed } else { failed_to_read })?;
 
     let open = Vec::from_iter(
-        tables
-            .iter()
-            .filter(|table| !table.is_scoped() && !table.is_withheld)
-            .map(|table| i64::from(table.id)),
+        tables.iter().filter(|table| is_open(table)).map(|table| i64::from(table.id)),
     );
     let trespass = sqlx::query_scalar::<_, String>(TRESPASSES).bind(open).bind(!views.is_empty());
     match trespass.fetch_optional(&mut *connection).await.map_err(failed)?.as_deref() {
@@ -189,6 +219,9 @@ async fn define(
 /// The barrier keeps a statement's own conditions, and so its errors, away from other people's rows.
 fn view(table: &Table, call: &Call, writes: bool) -> String {
     let (name, scope) = (quoted(&table.name), table.scope(&call.principal, literal));
+    if let Some(definition) = &table.definition {
+        return format!("CREATE TEMP VIEW {name} AS {definition}");
+    }
     let own = joined(
         scope
             .iter()

@@ -6,20 +6,23 @@ use serde_json::{Value, json};
 
 const OWNER: &str = "owner_email";
 const ORG: &str = "org_id";
-const MIGRATIONS: &str = "_sqlx_migrations";
+pub(super) const MIGRATIONS: &str = "_sqlx_migrations";
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 pub(super) struct Table {
-    /// Postgres's number for it.
-    #[serde(default)]
-    pub(super) id: u32,
-    pub(super) schema: String,
     pub(super) name: String,
     pub(super) columns: Vec<Column>,
-    /// The text of a view, or of anything else that is made from other tables.
+    /// The text of a view that must be made anew, over the caller's rows.
     pub(super) definition: Option<String>,
-    #[serde(default)]
     pub(super) is_withheld: bool,
+    /// On SQLite.
+    pub(super) has_rowid: bool,
+    /// On Postgres, as is the rest.
+    pub(super) schema: String,
+    pub(super) id: u32,
+    /// The ids of what a view reads, at any depth.
+    pub(super) sources: Vec<u32>,
 }
 
 #[derive(Deserialize)]
@@ -63,24 +66,6 @@ impl Table {
     fn column(&self, name: &str) -> Option<&Column> {
         self.columns.iter().find(|column| column.name.eq_ignore_ascii_case(name))
     }
-
-    /// Whether it shows rows of `source` that it has no way to scope.
-    fn would_leak(&self, source: &Self) -> bool {
-        let drops = |column| source.column(column).is_some() && self.column(column).is_none();
-        (source.is_withheld || drops(OWNER) || drops(ORG))
-            && self.definition.as_ref().is_some_and(|definition| source.is_named_in(definition))
-    }
-}
-
-/// Marks our own bookkeeping, and each view that would show other people's rows.
-pub(super) fn withhold(tables: &mut [Table]) {
-    tables.iter_mut().for_each(|table| table.is_withheld |= table.name == MIGRATIONS);
-    let leaks = |view: &Table, all: &[Table]| {
-        !view.is_withheld && all.iter().any(|source| view.would_leak(source))
-    };
-    while let Some(place) = tables.iter().position(|view| leaks(view, tables)) {
-        tables[place].is_withheld = true;
-    }
 }
 
 pub(super) fn describe(engine: &str, tables: &[Table]) -> Value {
@@ -94,7 +79,7 @@ pub(super) fn describe(engine: &str, tables: &[Table]) -> Value {
         Vec::from_iter([name.as_str(), kind].into_iter().chain(marks.into_iter().flatten()))
             .join(" ")
     };
-    let table = |table: &Table| json!({ "name": table.name, "columns": Vec::from_iter(table.columns.iter().map(column)), "onlyOwnRows": table.is_scoped() });
+    let table = |table: &Table| json!({ "name": table.name, "columns": Vec::from_iter(table.columns.iter().map(column)), "onlyOwnRows": table.definition.is_none().then(|| table.is_scoped()) });
     json!({ "engine": engine, "tables": Vec::from_iter(tables.iter().filter(|table| !table.is_withheld).map(table)) })
 }
 

@@ -1,9 +1,13 @@
 //! On SQLite, each call has a connection of its own. The app's file is attached under a name that is
 //! new each time, so a statement can name a table only without it, and then finds our view first.
 
+mod catalog;
+mod views;
+
 use std::{
+    collections::BTreeSet,
     path::Path,
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, mpsc},
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -11,6 +15,7 @@ use dispatchd_domain::{Code, Error, Principal, Result};
 use dispatchd_workspace::DatabaseRunner;
 use rusqlite::{
     Connection, Statement,
+    config::DbConfig,
     hooks::{AuthAction, AuthContext, Authorization},
     limits::Limit,
     types::{Value as Cell, ValueRef},
@@ -19,10 +24,10 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
+use self::views::{Change, Views};
 use super::{
-    Found, NOT_OWN, Work, Written, changed, gives_no_rows, no_upsert, only_reads, out_of_reach,
-    refused,
-    table::{Table, describe, joined, quoted, withhold},
+    Found, Work, Written, changed, gives_no_rows, no_upsert, only_reads, out_of_reach, refused,
+    table::{Table, describe, quoted},
 };
 use crate::{
     Call,
@@ -83,15 +88,17 @@ impl Session {
             "PRAGMA foreign_keys = ON; PRAGMA {secret}.synchronous = FULL"
         ))?;
         connection.progress_handler(INSTRUCTIONS, Some(move || unwanted.is_cancelled()))?;
-        let mut tables = tables(&connection, &secret)?;
-        withhold(&mut tables);
+        let tables = catalog::tables(&connection, &secret)?;
+        // Otherwise a misspelt "column" would be taken for text.
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, false)?;
+
         connection
             .set_limit(Limit::SQLITE_LIMIT_LENGTH, max_bytes.try_into().unwrap_or(i32::MAX))?;
         Ok(Self { connection, secret, caller, tables, refusal: Arc::default() })
     }
 
     fn read(mut self, written: &Written, mut found: Found) -> Result<Value> {
-        self.guard(false).map_err(failed)?;
+        self.guard(None).map_err(failed)?;
         let writes_a_view = |error: &Error| error.message.ends_with("because it is a view");
         let mut statement = self
             .prepare(written)
@@ -131,7 +138,8 @@ impl Session {
             ))
             .map_err(failed)?;
         let others = self.rows_of_others(written).map_err(failed)?;
-        self.guard(true).map_err(failed)?;
+        let change = self.foresee(written)?;
+        self.guard(Some(&change)).map_err(failed)?;
         let direct = match self.prepare(written)? {
             statement if statement.column_count() > 0 => return Err(gives_no_rows()),
             mut statement => statement.raw_execute().map_err(|error| self.explain(error))?,
@@ -160,7 +168,7 @@ impl Session {
             let sql = format!(
                 "SELECT count(*) FROM {secret}.{} WHERE ({}) IS NOT TRUE",
                 quoted(&table.name),
-                self.is_own(table, "")
+                self.views().is_own(table, "")
             );
             self.connection.query_row(&sql, [], |row| row.get(0))
         };
@@ -171,32 +179,55 @@ impl Session {
             .collect()
     }
 
+    /// What the statement would do to the real tables. It is only compiled.
+    fn foresee(&mut self, written: &Written) -> Result<Change> {
+        let (seen, changes) = mpsc::channel();
+        let watch = move |asked: AuthContext<'_>| {
+            let change = match asked.action {
+                _ if asked.accessor.is_some() => return Authorization::Allow,
+                AuthAction::Insert { table_name } => (table_name, true, None),
+                AuthAction::Update { table_name, column_name } => {
+                    (table_name, false, Some(column_name))
+                }
+                AuthAction::Delete { table_name } => (table_name, false, None),
+                _ => return Authorization::Allow,
+            };
+            let sent = seen.send((change.0.to_owned(), change.1, change.2.map(str::to_owned)));
+            sent.map_or(Authorization::Deny, |()| Authorization::Allow)
+        };
+        self.connection.authorizer(Some(watch)).map_err(failed)?;
+        // Cascades would be reported as the statement's own.
+        self.connection
+            .set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY, false)
+            .map_err(failed)?;
+        self.prepare(written)?;
+        self.connection
+            .set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY, true)
+            .map_err(failed)?;
+        self.connection.authorizer(None::<fn(AuthContext<'_>) -> Authorization>).map_err(failed)?;
+
+        let changes = Vec::from_iter(changes.try_iter());
+        let (table, inserts, _) = changes.first().cloned().ok_or_else(gives_no_rows)?;
+        let set = BTreeSet::from_iter(
+            changes.into_iter().filter(|change| change.0 == table).filter_map(|change| change.2),
+        );
+        Ok(match inserts {
+            true => Change::Insert { table },
+            false if set.is_empty() => Change::Delete { table },
+            false => Change::Update { table, set },
+        })
+    }
+
+    fn views(&self) -> Views<'_> {
+        Views { secret: &self.secret, caller: &self.caller }
+    }
+
     /// Puts the views in front of the tables, and lets a statement do nothing but use those.
-    fn guard(&mut self, writes: bool) -> rusqlite::Result<()> {
+    fn guard(&mut self, change: Option<&Change>) -> rusqlite::Result<()> {
         for table in &self.tables {
-            let name = quoted(&table.name);
-            if table.is_withheld {
-                // With its columns, so that a statement gets as far as being refused.
-                let columns = joined(
-                    table.columns.iter().map(|column| format!("NULL AS {}", quoted(&column.name))),
-                    ", ",
-                );
-                self.connection.execute_batch(&format!(
-                    "CREATE TEMP VIEW {name} AS SELECT {columns} WHERE FALSE"
-                ))?;
-            } else if table.is_scoped() {
-                // The OFFSET keeps a statement's own conditions, and so its errors, away from other people's rows.
-                let (secret, own) = (&self.secret, self.is_own(table, ""));
-                let view = format!(
-                    "CREATE TEMP VIEW {name} AS SELECT * FROM {secret}.{name} WHERE {own} LIMIT -1 OFFSET 0;"
-                );
-                self.connection.execute_batch(&if writes {
-                    view + &self.triggers(table)
-                } else {
-                    view
-                })?;
-            }
+            self.connection.execute_batch(&self.views().in_front_of(table, change))?;
         }
+        let writes = change.is_some();
         self.connection.pragma_update(None, "query_only", !writes)?;
 
         let withheld = Vec::from_iter(
@@ -215,78 +246,6 @@ impl Session {
                 None => Authorization::Allow,
             }
         }))
-    }
-
-    /// What makes a table's view writable. A view has no defaults, so NULL stands for the table's.
-    fn triggers(&self, table: &Table) -> String {
-        let (secret, view, scope) =
-            (&self.secret, quoted(&table.name), table.scope(&self.caller, literal));
-        let stored = || table.columns.iter().filter(|column| !column.is_generated);
-        let names = joined(stored().map(|column| quoted(&column.name)), ", ");
-        let updated = joined(stored().map(|column| format!("NEW.{}", quoted(&column.name))), ", ");
-        let inserted = joined(
-            stored().map(|column| {
-                let own = scope
-                    .iter()
-                    .find(|(scoped, _)| scoped.name == column.name)
-                    .map(|(_, value)| value);
-                format!(
-                    "coalesce(NEW.{}, ({}))",
-                    quoted(&column.name),
-                    own.or(column.default.as_ref()).map_or("NULL", String::as_str)
-                )
-            }),
-            ", ",
-        );
-
-        let has_key = table.columns.iter().any(|column| column.is_key);
-        let same = table
-            .columns
-            .iter()
-            .filter(|column| column.is_key || !has_key)
-            .map(|column| format!("{0} IS OLD.{0}", quoted(&column.name)));
-        let same = format!("{} AND {}", joined(same, " AND "), self.is_own(table, ""));
-        let row = if has_key {
-            same
-        } else {
-            format!("rowid = (SELECT rowid FROM {secret}.{view} WHERE {same})")
-        };
-
-        let is_own = self.is_own(table, "NEW.");
-        let abort = format!("SELECT RAISE(ABORT, {}) WHERE", literal(NOT_OWN));
-        let bodies = [
-            (
-                "INSERT",
-                format!(
-                    "{abort} ({is_own}) IS FALSE; INSERT INTO {secret}.{view} ({names}) VALUES ({inserted})"
-                ),
-            ),
-            (
-                "UPDATE",
-                format!(
-                    "{abort} ({is_own}) IS NOT TRUE; UPDATE {secret}.{view} SET ({names}) = ({updated}) WHERE {row}"
-                ),
-            ),
-            ("DELETE", format!("DELETE FROM {secret}.{view} WHERE {row}")),
-        ];
-        let trigger = |(event, body)| {
-            let (name, count) = (
-                quoted(&format!("{event} {}", table.name)),
-                format!("UPDATE {secret} SET changed = changed + changes()"),
-            );
-            format!(
-                "CREATE TEMP TRIGGER {name} INSTEAD OF {event} ON temp.{view} BEGIN {body}; {count}; END;"
-            )
-        };
-        joined(bodies.map(trigger), "")
-    }
-
-    fn is_own(&self, table: &Table, row: &str) -> String {
-        let scope = table.scope(&self.caller, literal).into_iter();
-        joined(
-            scope.map(|(column, value)| format!("{row}{} = {value}", quoted(&column.name))),
-            " AND ",
-        )
     }
 
     fn prepare(&self, Written { sql, values }: &Written) -> Result<Statement<'_>> {
@@ -329,27 +288,6 @@ fn objection(
         name.starts_with("sqlite_") || name.starts_with("pragma_") || name == "dbstat";
     (is_the_engines || (withheld.contains(&name) && asked.database_name != Some(secret)))
         .then(|| out_of_reach(&format!("the table {table}")))
-}
-
-fn tables(connection: &Connection, secret: &str) -> rusqlite::Result<Vec<Table>> {
-    let sql = format!(
-        "SELECT json_object('schema', '', 'name', t.name, 'is_withheld', json(iif(t.type = 'shadow', 'true', 'false')),
-            'definition', iif(t.type IN ('view', 'virtual'), s.sql, NULL),
-            'columns', json((SELECT json_group_array(json_object('name', name, 'kind', type, 'default', dflt_value,
-                'is_key', json(iif(pk, 'true', 'false')), 'is_required', json(iif(\"notnull\", 'true', 'false')),
-                'is_generated', json(iif(hidden, 'true', 'false')))) FROM pragma_table_xinfo(t.name, t.schema) WHERE hidden <> 1)))
-         FROM pragma_table_list t JOIN {secret}.sqlite_schema s ON s.name = t.name AND s.type IN ('table', 'view')
-         WHERE t.schema = '{secret}' AND t.name NOT GLOB 'sqlite_*' ORDER BY t.name"
-    );
-    let read = |row: &rusqlite::Row<'_>| {
-        serde_json::from_str(&row.get::<_, String>(0)?)
-            .map_err(|error| rusqlite::types::FromSqlError::other(error).into())
-    };
-    connection.prepare(&sql)?.query_map([], read)?.collect()
-}
-
-fn literal(text: &str) -> String {
-    format!("'{}'", text.replace('\'', "''"))
 }
 
 fn cell_of(value: &Value) -> Cell {
