@@ -18,6 +18,19 @@ rules:
     say: We are sorry for the wait. Order ${result.0.id} ${result.0.whereabouts}.
     otherwise: There is no order ${match.order}.
   - app: orders
+    when: latest orders
+    calls: [{ tool: recent-orders }]
+    say: The latest is order ${result.0.id}.
+  - app: orders
+    when: open the orders
+    calls: [{ tool: navigate, input: { path: index.html } }]
+    say: Here they are.
+  - app: orders
+    when: this order
+    calls: [{ tool: view-screen }]
+    say: You have picked order ${result.navigation.order}.
+    otherwise: Which order? Pick one on the page.
+  - app: orders
     when: daily digest
     calls: [{ tool: unshipped-orders }]
     say: The oldest order that is still being packed is ${result.0.id} (${result.0.item}), from ${result.0.placed_on}.
@@ -64,6 +77,10 @@ rules:
   - app: billing
     say: Which order? Try "Show the invoice of order 1042" or "Refund $5 of order 1042".
 
+  - app: catalog
+    when: chart|stock levels
+    calls: [{ tool: stock-levels }]
+    say: We have the most of ${result.0.product}.
   - app: catalog
     when: '(?<words>\w+?)s?(?: cost| in stock)?\W*$'
     calls: [{ tool: search-products, input: { words: "${match.words}" } }]

@@ -1,7 +1,7 @@
 //! Every RPC and every route, tried by those who must not get through.
 //!
-//! The RPCs come from the server's reflection and `proto/`, and the routes from the gateway's own
-//! table. One that has no case here fails the test.
+//! The RPCs come from the server's reflection and `proto/`, and the routes from the tables of the
+//! gateway and the console. One that has no case here fails the test.
 
 use std::collections::BTreeSet;
 
@@ -75,6 +75,7 @@ fn cases(
         ("CreateOrganization", ServerOwner, json!({ "name": "new" })),
         ("ListOrganizations", Member, json!({})),
         ("CreateMember", Admin, json!({ "email": "new@example.com" })),
+        ("InviteMember", Admin, json!({ "email": "new@example.com" })),
         ("ListMembers", Admin, json!({})),
         ("UpdateMember", Admin, merged(ben.clone(), json!({ "disabled": false }))),
         ("CreateServiceAccount", Admin, account.clone()),
@@ -332,6 +333,10 @@ async fn every_route_refuses_no_token_another_organization_and_too_weak_a_role()
         // Who is no party to an approval is not told that it exists.
         let (insider, refused) = match pattern.as_str() {
             "/approvals/{id}" => (&callers.approver, 404),
+            // Each member hears of what is theirs, as `live` shows.
+            "/events" | "/poll" | "/_agent-native/events" | "/_agent-native/poll" => {
+                (&callers.admin, 200)
+            }
             _ => (&callers.admin, 403),
         };
         // The methods that it serves, their body, and whether it is public.
@@ -341,7 +346,12 @@ async fn every_route_refuses_no_token_another_organization_and_too_weak_a_role()
                 "/.well-known/agent-card.json" | "/.well-known/jwks.json" => {
                     (vec![Method::GET], json!({}), true)
                 }
-                "/openapi.json" | "/metrics" => (vec![Method::GET], json!({}), false),
+                "/state/{key}" | "/application-state/{key}" => {
+                    (vec![Method::GET, Method::PUT, Method::DELETE], json!({}), false)
+                }
+                "/openapi.json" | "/metrics" | "/events" | "/poll" => {
+                    (vec![Method::GET], json!({}), false)
+                }
                 "/a2a" => (vec![Method::POST], send.clone(), false),
                 "/a2a/{route:.+}" => (vec![Method::POST], send["params"].clone(), false),
                 "/actions/{action}" => (vec![Method::GET, Method::POST], json!({}), false),
@@ -353,13 +363,15 @@ async fn every_route_refuses_no_token_another_organization_and_too_weak_a_role()
         let path = pattern
             .replace("{app}", "private")
             .replace("{action}", "run")
+            .replace("{key}", "a")
             .replace("{route:.+}", "message:send")
             .replace("{id}", id(&approval));
         let attempt = async |method: &Method, token: Option<&str>| {
             let request = server.with_token(token).request(method.clone(), &path);
             let response =
                 request.header("a2a-version", "1.0").body(body.to_string()).send().await.unwrap();
-            (response.status().as_u16(), response.text().await.unwrap())
+            let (status, is_endless) = (response.status().as_u16(), path.ends_with("/events"));
+            (status, if is_endless { String::new() } else { response.text().await.unwrap() })
         };
 
         for method in
@@ -386,4 +398,122 @@ async fn every_route_refuses_no_token_another_organization_and_too_weak_a_role()
             }
         }
     }
+}
+
+#[tokio::test]
+async fn every_page_refuses_no_session_another_organization_and_too_weak_a_role() {
+    let (fake, slack) = (Fake::start(), Platform::start(Transport::SlackWebhook));
+    let mut site = Site::with_refund(Engine::Embedded, &fake).await;
+    let channel = slack.settings(&mut site, "");
+    site.configure("openai-compatible", "", &format!("{FINANCE}\nchannels:\n  {channel}"))
+        .report()
+        .job("daily", "schedule: 0 8 * * *", "hi");
+    let server = site
+        .app("private", "allow: []")
+        .write("apps/private/pages/index.html", "Private")
+        .serve()
+        .await;
+    server.admin.call("CreateOrganization", json!({ "name": "acme" })).await;
+    let (admin, member) = (
+        server.signed_in("", "ops@example.com", "ADMIN").await,
+        server.signed_in("", "ana@example.com", "MEMBER").await,
+    );
+    let (foreigner, stranger) =
+        (server.signed_in("acme", "ops@example.com", "OWNER").await, server.window());
+    let image = json!({ "parts": [{ "text": "call report {}" }, { "raw": "AAAA", "mediaType": "image/png" }] });
+    let task = server.member("ops@example.com").app("shop").send(merged(message(""), image)).await;
+    let thread = admin.get("/threads").await.first(r#"href="/threads/([^"]+)"#);
+    let approval =
+        server.member("ops@example.com").app("shop").call("refund", json!({})).await.1["approval"]
+            .take();
+
+    let (mut visits, mut posts) = (0, 0);
+    for pattern in dispatchd_console::paths() {
+        // The status for a member and for another organization's owner, and a form that would change something.
+        let (for_member, for_foreigner, form): (_, _, &[_]) = match pattern {
+            // Each takes its own proof, which `sign_in` and `sign_in_providers` try.
+            "/login"
+            | "/login/mail"
+            | "/join/{secret}"
+            | "/auth/{provider}"
+            | "/auth/{provider}/callback"
+            | "/assets/{name}" => continue,
+            "/" | "/threads" | "/workspace" | "/jobs" => (200, 200, &[]),
+            "/settings" => (200, 200, &[("do", "revoke"), ("id", "none")]),
+            "/approvals" => {
+                (200, 200, &[("do", "decide"), ("decision", "approve"), ("pause", id(&approval))])
+            }
+            "/workspace/edit" => {
+                (403, 403, &[("do", "save"), ("layer", "shared"), ("path", "a.md"), ("base", "0")])
+            }
+            "/chat/{app}" => (403, 403, &[("context", "c"), ("message", "m"), ("text", "hi")]),
+            "/apps/{app}/pages" | "/apps/{app}/pages/{path:.*}" | "/apps/{app}/frame/{path:.*}" => {
+                (403, 403, &[])
+            }
+            "/threads/{id}" => (404, 404, &[("do", "share"), ("party", "ana@example.com")]),
+            "/tasks/{id}" => (404, 404, &[("do", "stop"), ("task", id(&task))]),
+            "/threads/{id}/stream" | "/tasks/{id}/files/{place}" | "/tasks/{id}/parts/{place}" => {
+                (404, 404, &[])
+            }
+            "/jobs/{app}/{name}" => (404, 404, &[("do", "run")]),
+            "/settings/people" => (403, 200, &[("do", "disable"), ("email", "ben@example.com")]),
+            "/settings/secrets" => (403, 200, &[("do", "grant"), ("name", "PAY"), ("app", "shop")]),
+            "/settings/spend" => (403, 200, &[]),
+            "/settings/audit" => (403, 200, &[("do", "export")]),
+            "/settings/channels" => (403, 403, &[("do", "test"), ("name", "slack")]),
+            "/settings/nodes" => (403, 403, &[("do", "resume")]),
+            _ => panic!("give {pattern} a case"),
+        };
+        let path = pattern
+            .replace("/threads/{id}", &format!("/threads/{thread}"))
+            .replace("{id}", id(&task))
+            .replace("files/{place}", "files/0")
+            .replace("{place}", "1")
+            .replace("{app}/{name}", "shop/daily")
+            .replace("{app}", "private")
+            .replace("{path:.*}", "index.html")
+            .replace("/edit", "/edit?app=private&path=AGENTS.md");
+        admin.get(&path).await.is(200);
+        assert!(
+            stranger.get(&path).await.is(303).header("location").starts_with("/login"),
+            "{path}"
+        );
+        for (window, status) in [(&member, for_member), (&foreigner, for_foreigner)] {
+            let page = window.get(&path).await;
+            assert_eq!(page.status, status, "{path}");
+            assert!(
+                ["call report", "needs approval", "0 8 * * *", "ben@example.com"]
+                    .iter()
+                    .all(|text| !page.text.contains(text)),
+                "{path}: {}",
+                page.text
+            );
+        }
+        visits += 1;
+
+        let unsigned = stranger.post(&path, form).await.status;
+        assert_eq!(unsigned, if form.is_empty() { 404 } else { 401 }, "give POST {pattern} a case");
+        if !form.is_empty() {
+            admin
+                .send(admin.form(&path, form).header("sec-fetch-site", "cross-site"))
+                .await
+                .is(403);
+            assert!(matches!(member.post(&path, form).await.status, 403 | 404), "POST {path}");
+            // These two are done in their own organization.
+            let is_their_own = matches!(pattern, "/workspace/edit" | "/settings/audit");
+            assert_eq!(
+                matches!(foreigner.post(&path, form).await.status, 403 | 404),
+                !is_their_own,
+                "POST {path}"
+            );
+            posts += 1;
+        }
+    }
+    assert!(visits > 20 && posts > 10);
+    assert_eq!(
+        site.count("resource WHERE org = 'default'").await
+            + site.count("conversation_share").await
+            + site.count("job_run").await,
+        0
+    );
 }

@@ -93,8 +93,8 @@ async fn tell_story(fault: Option<&str>) -> usize {
     let (bot, fake) = (Platform::start(Transport::SlackWebhook), Fake::start());
     let site = Stage::site(Engine::Embedded, &bot, &fake, ("", "")).await;
     site.refund("idempotent: true\nneedsApproval: true");
-    // The first two make the vault and claim the channel, before the server is up.
-    let case = fault.map(|fault| fault.replacen('=', "=1*off->", 1));
+    // The first three make the vault, claim the channel and make the owner's link, before the server is up.
+    let case = fault.map(|fault| fault.replacen('=', "=2*off->", 1));
     let server = site
         .serve_with(&[], &[case.as_deref().map_or(LOG_COMMITS, |case| ("FAILPOINTS", case))])
         .await;
@@ -121,7 +121,7 @@ async fn tell_story(fault: Option<&str>) -> usize {
         "{fault:?}: {texts:?}"
     );
     stage.site.assert_settled(2).await;
-    stage.server.log().matches("committed write=").count().saturating_sub(1)
+    stage.server.log().matches("committed write=").count().saturating_sub(2)
 }
 
 #[tokio::test]

@@ -132,7 +132,7 @@ struct Run {
 async fn at_every_commit(engine: Engine, config: &str, story: impl AsyncFn(&mut Run)) {
     let mut clean = Run::start(engine, config, None).await;
     story(&mut clean).await;
-    let commits = clean.server.log().matches("committed write=").count() - 1;
+    let commits = clean.server.log().matches("committed write=").count() - 2;
 
     let ways = ["before_commit", "after_commit"]
         .map(|point| [(point, "abort"), (point, "error")])
@@ -166,9 +166,9 @@ impl Run {
         site.configure("openai-compatible", "contextWindow: 8000", config)
             .with_short_prompts()
             .refund("needsApproval: true");
-        // The first start makes the vault, with one commit.
+        // The first start makes the vault and the owner's link, with one commit each.
         let case = fault
-            .map(|(commit, point, how)| format!("{point}={}*off->1*return({how})", commit + 1));
+            .map(|(commit, point, how)| format!("{point}={}*off->1*return({how})", commit + 2));
         let server = site
             .serve_with(&[], &[case.as_deref().map_or(LOG_COMMITS, |case| ("FAILPOINTS", case))])
             .await;

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 /// A crate may use only those in earlier rows.
-const ROWS: [&[&str]; 10] = [
+const ROWS: [&[&str]; 11] = [
     &["domain"],
     &["script"],
     &["a2a", "bus", "net", "store", "telemetry", "turn", "workspace"],
@@ -13,6 +13,7 @@ const ROWS: [&[&str]; 10] = [
     &["channels"],
     &["admin"],
     &["control", "gateway"],
+    &["console"],
     &["dispatchd"],
 ];
 

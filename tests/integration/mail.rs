@@ -337,3 +337,39 @@ async fn a_wrong_password_or_an_unknown_authority_is_named() {
         "not an smtp address"
     );
 }
+
+#[tokio::test]
+#[ignore = "needs the mail servers: use tests/run"]
+async fn an_invitation_a_sign_up_and_a_reset_come_by_mail() {
+    let office = Office::plain("auth: { domains: [example.com] }").await;
+    let (server, newcomer) = (office.site.serve().await, format!("{}@example.com", unique()));
+    let link = async |to, count| path_of(office.gets(to, count).await["text"].as_str().unwrap());
+    let (window, other) = (server.window(), server.window());
+
+    assert_eq!(server.invitation("", &office.ana, "MEMBER").await, link(&office.ana, 1).await);
+    window.post(&link(&office.ana, 1).await, &[("password", PASSWORD)]).await.is(303);
+    let ask = async |email| {
+        other
+            .send(
+                other
+                    .form("/login/mail", &[("email", email)])
+                    .header("sec-fetch-site", "same-origin")
+                    .header("host", "evil.test"),
+            )
+            .await
+    };
+    for email in [&office.ana, &newcomer, "eve@elsewhere.example"] {
+        ask(email).await.is(303);
+    }
+    assert_eq!(office.site.count("ticket WHERE subject <> ''").await, 2);
+    assert_says!(office.gets(&office.ana, 2).await["text"], format!("{}/join/", server.url));
+    assert_eq!(office.site.count(&format!("member WHERE subject = '{newcomer}'")).await, 0);
+    for (email, count) in [(&office.ana, 2), (&newcomer, 1)] {
+        other.post(&link(email, count).await, &[("password", "other plain words")]).await.is(303);
+        assert_eq!(other.who().await.as_ref(), Some(email));
+    }
+    assert_eq!(window.who().await, None);
+    for status in [303, 303, 429] {
+        ask(&newcomer).await.is(status);
+    }
+}

@@ -1,6 +1,6 @@
 //! Tests of the built program, and of the store's contract. One binary, since each costs a link.
 //!
-//! Those marked `ignore` need Postgres, NATS, mail servers, Python, bubblewrap or grpcurl, which `tests/run` provides.
+//! Those marked `ignore` need Postgres, NATS, mail servers, Python, bubblewrap, Chromium or grpcurl, which `tests/run` provides.
 
 #![cfg(test)]
 
@@ -17,6 +17,7 @@ mod audit;
 mod authorization;
 mod backup;
 mod brokering;
+mod browser;
 mod budgets;
 mod channel_admin;
 mod channel_buttons;
@@ -28,6 +29,7 @@ mod chat;
 mod cli;
 mod cluster;
 mod code_mode;
+mod console;
 mod control;
 mod delegation;
 mod docs;
@@ -40,6 +42,7 @@ mod fsync;
 mod identity;
 mod jobs;
 mod layout;
+mod live;
 mod long_conversations;
 mod mail;
 mod master_key;
@@ -59,6 +62,8 @@ mod sandbox_limits;
 mod scripts;
 mod secrets;
 mod secure_links;
+mod sign_in;
+mod sign_in_providers;
 mod slack;
 mod sql_tools;
 mod stopping;
@@ -68,4 +73,5 @@ mod teams;
 mod telegram;
 mod telemetry;
 mod web;
+mod widgets;
 mod workspace;

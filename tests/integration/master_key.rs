@@ -123,7 +123,7 @@ async fn no_key_leaves_the_file_until_a_rotation_is_known_to_be_committed() {
     let fake = Fake::start();
     let site = Site::with_fake(Engine::Embedded, &fake).await;
     let server =
-        site.serve_with(&[], &[("FAILPOINTS", "before_commit=1*off->2*return(error)")]).await;
+        site.serve_with(&[], &[("FAILPOINTS", "before_commit=2*off->2*return(error)")]).await;
     for keys in [2, 3, 1] {
         assert_eq!(server.admin.attempt("RotateKey", json!({})).await.is_ok(), keys == 1);
         assert_eq!(

@@ -213,9 +213,10 @@ async fn a_secret_costs_one_commit_which_comes_before_its_release(engine: Engine
     }
     server.stop(rustix::process::Signal::TERM).await;
 
-    // A direct call's first commit is its release.
+    // A direct call's first commit is its release. Only the owner's link comes before it.
     let (runs, uses) = (fake.runs("pay"), site.count("audit WHERE operation = 'secret.use'").await);
-    for (fault, recorded) in [("before_commit=return(error)", 0), ("after_commit=return(abort)", 1)]
+    for (fault, recorded) in
+        [("before_commit=1*off->return(error)", 0), ("after_commit=1*off->return(abort)", 1)]
     {
         let mut server = site.serve_with(&[], &[("FAILPOINTS", fault)]).await;
         match server.app("shop").request(reqwest::Method::POST, "/actions/pay").send().await {

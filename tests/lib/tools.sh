@@ -89,6 +89,8 @@ need_sandbox() {
   done
 }
 
+need_chromium() { has chromium || from_system chromium chromium || missing chromium; }
+
 need_cargo_deny() {
   PATH=$PATH:$TOOLS/cargo-deny/bin
   has cargo-deny || from_conda cargo-deny cargo-deny || cargo install --locked --root "$TOOLS/cargo-deny" cargo-deny

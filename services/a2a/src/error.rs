@@ -98,6 +98,7 @@ impl From<Error> for RpcError {
             | Code::AlreadyExists
             | Code::Declared
             | Code::SecretDenied
+            | Code::Conflict
             | Code::NotPending
             | Code::NotApproved
             | Code::QueueFull

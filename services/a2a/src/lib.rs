@@ -27,5 +27,5 @@ pub use operation::{Asked, Invocation, Listing, Operation, PageToken, Submission
 pub use pause::{pause_to_wire, time_to_wire};
 pub use report::{Report, Standing};
 pub use stream::{Narrator, file_chunks};
-pub use task::{ANSWER, History, files_of, invoked, task_to_wire, usage_of};
+pub use task::{ANSWER, History, files_of, invoked, task_to_wire, usage_of, widgets_of};
 pub use webhook::{notification, webhook_to_wire};

@@ -17,6 +17,7 @@ use crate::{
 
 /// The id of the artifact that holds the answer.
 pub const ANSWER: &str = "answer";
+const WIDGET: &str = "widget";
 
 /// How many of a task's messages to show.
 #[derive(Clone, Copy, Debug)]
@@ -97,6 +98,14 @@ pub(crate) fn answer_artifact(task: &Task, text: &str) -> Artifact {
 
 /// `bytes` are all or some of the file's.
 pub(crate) fn file_artifact(place: usize, file: &File, bytes: Vec<u8>) -> Artifact {
+    if let Some(widget) = &file.widget {
+        let text = a2a::Part::text(String::from_utf8_lossy(&bytes));
+        let metadata = Some([(WIDGET.to_owned(), json!(widget))].into());
+        return Artifact {
+            metadata,
+            ..artifact(format!("{WIDGET}-{}", place + 1), &widget.title, text)
+        };
+    }
     let media_type = mime_guess::from_path(&file.name).first_or_octet_stream();
     let part = a2a::Part::raw(bytes).with_filename(&file.name).with_media_type(media_type.as_ref());
     artifact(format!("file-{}", place + 1), &file.name, part)
@@ -105,6 +114,18 @@ pub(crate) fn file_artifact(place: usize, file: &File, bytes: Vec<u8>) -> Artifa
 fn artifact(artifact_id: String, name: &str, part: a2a::Part) -> Artifact {
     let (name, parts) = (Some(name.to_owned()), vec![part]);
     Artifact { artifact_id, name, parts, description: None, metadata: None, extensions: None }
+}
+
+/// The text of each table and chart in artifacts, for a client.
+pub fn widgets_of(artifacts: &[Artifact]) -> impl Iterator<Item = &str> {
+    let is_widget = |artifact: &&Artifact| {
+        artifact.metadata.as_ref().is_some_and(|metadata| metadata.contains_key(WIDGET))
+    };
+    artifacts
+        .iter()
+        .filter(is_widget)
+        .flat_map(|artifact| &artifact.parts)
+        .filter_map(a2a::Part::as_text)
 }
 
 /// The files in artifacts, for a client. Parts of one name in a row are the chunks of one file.

@@ -14,6 +14,11 @@ impl Session {
         self.parts().agents.approvals(&self.caller, pending, paging).await
     }
 
+    /// Those that wait for the caller's own decision. A page may be short.
+    pub async fn approvals_to_decide(&self, paging: &Paging) -> Result<Page<ApprovalView>> {
+        self.parts().agents.approvals_to_decide(&self.caller, paging).await
+    }
+
     pub async fn approval_get(&self, id: &str) -> Result<ApprovalView> {
         self.parts().agents.approval(&self.caller, id).await
     }

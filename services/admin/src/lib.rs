@@ -1,16 +1,19 @@
-//! Each admin operation, written once. gRPC and the command line are views of it.
+//! Each admin operation, written once. gRPC, the command line and the console are views of it.
 //!
 //! An operation is a method of a [`Session`], which only a credential opens. It begins by asking
 //! for a permit, and the permit is the audit record without which the store changes nothing.
 
+mod account;
 mod approvals;
 mod apps;
 mod audit;
 mod cards;
 mod channels;
+mod chat;
 mod events;
 mod groups;
 mod identities;
+mod invitations;
 mod jobs;
 mod listing;
 mod members;
@@ -24,7 +27,9 @@ mod resolve;
 mod resources;
 mod secrets;
 mod session;
+mod sign_in;
 mod tasks;
+mod threads;
 mod tokens;
 mod tree;
 
@@ -34,7 +39,7 @@ use dispatchd_a2a::CardKey;
 use dispatchd_agents::Agents;
 use dispatchd_channels::Channels;
 use dispatchd_domain::{Result, Roles, Timestamp};
-use dispatchd_identity::Authenticator;
+use dispatchd_identity::{Authenticator, Hasher};
 use dispatchd_store::Store;
 use dispatchd_vault::Vault;
 
@@ -43,9 +48,11 @@ pub use crate::{
     apps::{AppView, Invocation},
     cards::Vantage,
     channels::ChannelView,
+    chat::Message,
     events::{Emission, Publication, RememberedEvent},
     groups::Group,
     identities::IssuedCode,
+    invitations::{Invitation, Invitee},
     jobs::{JobName, JobView},
     outbox::DestinationOrder,
     personal::Erasure,
@@ -54,6 +61,8 @@ pub use crate::{
     resources::{PromptOf, ResourceView},
     secrets::{SecretRef, SecretView},
     session::Session,
+    sign_in::{Knock, SignedIn},
+    threads::{Audience, Thread, ThreadFilter, ThreadLine, Turn},
     tokens::{IssuedToken, TokenOrder},
     tree::{Branch, Tree},
 };
@@ -62,6 +71,7 @@ pub use crate::{
 pub struct Admin {
     parts: Parts,
     reloader: Reloader,
+    hasher: Hasher,
     started_at: Timestamp,
 }
 
@@ -85,7 +95,12 @@ pub struct Parts {
 
 impl Admin {
     pub async fn start(parts: Parts, files: Files) -> Arc<Self> {
-        let admin = Self { parts, reloader: Reloader::new(files), started_at: Timestamp::now() };
+        let admin = Self {
+            parts,
+            reloader: Reloader::new(files),
+            hasher: Hasher::default(),
+            started_at: Timestamp::now(),
+        };
         admin.publish_report().await;
         Arc::new(admin)
     }

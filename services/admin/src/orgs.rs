@@ -1,11 +1,14 @@
-use dispatchd_domain::{Code, Page, Paging, Result, check_label};
+use dispatchd_domain::{Audit, Code, Page, Paging, Result, check_label};
 use dispatchd_store::Org;
 
 use crate::{Session, session::Need};
 
 impl Session {
     pub async fn org_create(&self, name: &str) -> Result<Org> {
-        let mut audit = self.permit(Need::ServerOwner, "org.create", name).await?;
+        self.make_org(name, self.permit(Need::ServerOwner, "org.create", name).await?).await
+    }
+
+    pub(crate) async fn make_org(&self, name: &str, mut audit: Audit) -> Result<Org> {
         check_label("an organization's name", name.trim())?;
         // In the new organization's log, where nobody from another reads its name.
         name.trim().clone_into(&mut audit.trail.principal.org);

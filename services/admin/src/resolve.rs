@@ -26,6 +26,7 @@ pub enum SecretUser<'a> {
     Model { asker: Asker<'a> },
     Connection { asker: Asker<'a>, name: &'a str },
     Channel { name: &'a str, held: Option<&'a str> },
+    SignIn,
 }
 
 /// Whom the node is working for.
@@ -57,7 +58,7 @@ impl Admin {
             SecretUser::Action { asker, .. }
             | SecretUser::Model { asker }
             | SecretUser::Connection { asker, .. } => self.trail(asker).await?,
-            SecretUser::Channel { .. } => {
+            SecretUser::Channel { .. } | SecretUser::SignIn => {
                 Trail::direct(&Principal::program("node", Proof::NodeToken))
             }
         };
@@ -65,6 +66,7 @@ impl Admin {
         match wish.user {
             SecretUser::Action { app, action, .. } => resolver.for_action(app, action).await,
             SecretUser::Model { .. } => resolver.for_model().await,
+            SecretUser::SignIn => resolver.for_sign_in().await,
             SecretUser::Connection { name, .. } => resolver.for_connection(name).await,
             SecretUser::Channel { name, held } => resolver.for_channel(name, held).await,
         }
@@ -150,6 +152,18 @@ impl Resolver<'_> {
             .await
     }
 
+    /// Only the provider's discovery document says where it goes.
+    async fn for_sign_in(self) -> Result<Released> {
+        if !self.workspace.people.sign_in.secrets().any(|name| self.need.names.iter().eq([name])) {
+            return Err(self.refuse_as_unused().await);
+        }
+        self.admin
+            .parts
+            .vault
+            .release(self.workspace, &self.trail, Purpose::SignIn, &self.need)
+            .await
+    }
+
     async fn for_connection(self, name: &str) -> Result<Released> {
         let needs = self.workspace.connections.get(name).map(Connection::needs).unwrap_or_default();
         if !needs.iter().any(|declared| covers(declared, &self.need)) {
@@ -194,6 +208,7 @@ impl SecretUser<'_> {
         match self {
             Self::Action { app, action, .. } => abridge(&format!("{app}/{action}"), 200),
             Self::Model { .. } => "a model".to_owned(),
+            Self::SignIn => "a sign-in".to_owned(),
             Self::Connection { name, .. } => format!("the connection {}", abridge(name, 80)),
             Self::Channel { name, .. } => format!("the channel {}", abridge(name, 80)),
         }

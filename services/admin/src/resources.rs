@@ -90,6 +90,7 @@ impl Session {
         layer: Option<Layer>,
         path: &str,
         change: Change<'_>,
+        base: Option<i64>,
     ) -> Result<ResourceView> {
         let operation = match change {
             Change::Delete => "resource.delete",
@@ -102,8 +103,15 @@ impl Session {
             .await?;
         let path: ResourcePath = path.parse()?;
         let audit = Audit { target: path.to_string(), ..audit };
-        let edit =
-            Edit { member: &self.caller.member, layer, path: &path, change, call: None, audit };
+        let edit = Edit {
+            member: &self.caller.member,
+            layer,
+            path: &path,
+            change,
+            base,
+            call: None,
+            audit,
+        };
         let version = self.parts().agents.resource_edit(&edit).await?;
         Ok(ResourceView { content: None, ..self.version(&edit.id(), Some(version)).await? })
     }
@@ -254,7 +262,7 @@ impl Session {
     }
 
     /// A misspelt name must not look like a share.
-    async fn party(&self, given: &str) -> Result<String> {
+    pub(crate) async fn party(&self, given: &str) -> Result<String> {
         let Some(group) = given.trim().strip_prefix(GROUP_PREFIX) else {
             return Ok(self.member(given).await?.principal.subject);
         };

@@ -35,7 +35,7 @@ pub(crate) enum Need<'a> {
 impl Admin {
     /// `--allow-anonymous` does not reach here.
     pub async fn session(self: &Arc<Self>, presented: Presented<'_>) -> Result<Session> {
-        presented.authorization.ok_or_else(no_credential)?;
+        presented.has_credential().then_some(()).ok_or_else(no_credential)?;
         let revision = self.parts.agents.revision();
         let presented = Presented { audiences: self.parts.public_url.as_slice(), ..presented };
         let caller = self.parts.authenticator.authenticate(&revision.workspace.people, presented);
@@ -79,7 +79,8 @@ impl Session {
         let Caller { member, scopes } = &self.caller;
         let Principal { org, subject, proof } = &member.principal;
         // A JWT or a static token uses apps, and administers nothing, not even what is its own.
-        let is_own = matches!(proof, Proof::Token | Proof::AdminToken | Proof::Local);
+        let is_own =
+            proof.is_browser() || matches!(proof, Proof::Token | Proof::AdminToken | Proof::Local);
         match need {
             Need::AdminOr(Some(person)) if is_own && person.trim().to_lowercase() == *subject => {
                 None
@@ -100,7 +101,21 @@ impl Session {
         }
     }
 
-    pub(crate) fn is_admin(&self) -> bool {
+    /// `need`, unless this is for the caller and they are there in person. A token must not make another, stronger one.
+    pub(crate) fn unless_in_person<'a>(&'a self, who: &str, need: Need<'a>) -> Need<'a> {
+        let Principal { subject, proof, .. } = self.principal();
+        if proof.is_browser() && who.trim().to_lowercase() == *subject { self.own() } else { need }
+    }
+
+    pub(crate) fn may(&self, need: Need<'_>) -> bool {
+        self.lacks(need).is_none()
+    }
+
+    pub fn is_operator(&self) -> bool {
+        self.may(Need::Operator)
+    }
+
+    pub fn is_admin(&self) -> bool {
         self.caller.is_admin()
     }
 
@@ -127,7 +142,7 @@ impl Session {
         Principal { subject, ..self.principal().clone() }
     }
 
-    pub(crate) fn principal(&self) -> &Principal {
+    pub fn principal(&self) -> &Principal {
         &self.caller.member.principal
     }
 
@@ -135,7 +150,7 @@ impl Session {
         &self.principal().org
     }
 
-    pub(crate) fn workspace(&self) -> &Workspace {
+    pub fn workspace(&self) -> &Workspace {
         &self.revision.workspace
     }
 

@@ -1,6 +1,6 @@
 //! Tasks across apps. An admin reaches the organization's, and anyone else their own.
 
-use dispatchd_agents::{Extension, Interest, Watch};
+use dispatchd_agents::{Extension, Interest, Spending, Watch};
 use dispatchd_domain::{Code, Page, Paging, Result, Task, TaskId};
 use dispatchd_store::{Found, Grouping, TaskSearch, UsageTotal};
 
@@ -54,6 +54,11 @@ impl Session {
         let search = TaskSearch { subject, ..search };
         let totals = self.store().usage_totals(self.org(), &search, grouping).await?;
         Ok(paging.of(totals.into_iter().map(|total| (total.key.clone(), total))))
+    }
+
+    pub async fn budget_list(&self) -> Result<Vec<Spending>> {
+        self.permit(Need::Admin, "usage.list", "").await?;
+        self.parts().agents.spending(self.org()).await
     }
 
     /// An admin who opens someone else's task leaves a record.

@@ -1,7 +1,8 @@
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use dispatchd_domain::{
-    Code, Page, Paging, Principal, Result, SERVICE_PREFIX, Timestamp, TokenId, abridge, check_label,
+    Code, Page, Paging, Principal, Result, SERVICE_PREFIX, Scope, Timestamp, TokenId, abridge,
+    check_label,
 };
 use dispatchd_identity::{Member, new_token, subject, token_hash};
 use dispatchd_store::Token;
@@ -26,12 +27,22 @@ pub struct IssuedToken {
 
 impl Session {
     pub async fn token_create(&self, order: TokenOrder<'_>) -> Result<IssuedToken> {
-        self.permit(Need::Admin, "token.create", order.subject).await?;
+        self.permit(
+            self.unless_in_person(order.subject, Need::Admin),
+            "token.create",
+            order.subject,
+        )
+        .await?;
         let subject = subject(order.subject)?;
         if !Principal::is_email(&subject) && !subject.starts_with(SERVICE_PREFIX) {
             return Err(Code::InvalidInput.because("A token is for an email or for service:NAME."));
         }
-        let scopes = order.scopes.iter().map(|scope| scope.parse()).collect::<Result<_>>()?;
+        let scopes: BTreeSet<_> =
+            order.scopes.iter().map(|scope| scope.parse()).collect::<Result<_>>()?;
+        // Unlike the others, it takes no role.
+        if scopes.contains(&Scope::Publish) {
+            self.permit(Need::Admin, "token.create", &subject).await?;
+        }
         if !order.description.is_empty() {
             check_label("a token's description", order.description)?;
         }
@@ -42,7 +53,13 @@ impl Session {
         }
 
         let member = self.enrol(subject.clone()).await?.enabled()?;
-        let audit = self.permit(Need::Rank(member.role), "token.create", &subject).await?;
+        let audit = self
+            .permit(
+                self.unless_in_person(&subject, Need::Rank(member.role)),
+                "token.create",
+                &subject,
+            )
+            .await?;
         let now = Timestamp::now();
         let token = Token {
             org: self.org().to_owned(),
@@ -53,6 +70,7 @@ impl Session {
             created_at: now,
             expires_at: order.lifetime.map(|lifetime| now.plus(lifetime)),
             revoked_at: None,
+            is_session: false,
         };
         let secret = new_token();
         let audit = audit.with("token", &token.id).with("scopes", order.scopes.join(" "));

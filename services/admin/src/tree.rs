@@ -9,6 +9,7 @@ use dispatchd_turn::{Deed, Moment, timelines};
 
 pub struct Tree {
     pub task: Task,
+    pub conversation: ConversationId,
     pub branches: Vec<Branch>,
 }
 
@@ -17,12 +18,24 @@ pub struct Branch {
     pub start: Timestamp,
     pub end: Option<Timestamp>,
     pub deed: Deed,
+    /// See [`Moment::aside`].
+    pub aside: String,
     pub child: Option<Tree>,
 }
 
 impl Tree {
     pub async fn read(store: &Store, org: &str, root: Found) -> Result<Self> {
-        TreeReader { store, org, read: HashSet::new(), timelines: HashMap::new() }.tree(root).await
+        TreeReader::new(store, org, root.task.created_at, true).tree(root).await
+    }
+
+    /// Tasks of one conversation, each with children that have no branches.
+    pub(crate) async fn read_tops(store: &Store, org: &str, tops: Vec<Found>) -> Result<Vec<Self>> {
+        let since = tops.iter().map(|top| top.task.created_at).min().unwrap_or_else(Timestamp::now);
+        let (mut reader, mut trees) = (TreeReader::new(store, org, since, false), Vec::new());
+        for top in tops {
+            trees.push(reader.tree(top).await?);
+        }
+        Ok(trees)
     }
 }
 
@@ -30,21 +43,28 @@ impl Tree {
 struct TreeReader<'a> {
     store: &'a Store,
     org: &'a str,
+    /// When the first of the tasks was accepted.
+    since: Timestamp,
+    is_deep: bool,
     read: HashSet<ConversationId>,
     timelines: HashMap<TaskId, Vec<Moment>>,
 }
 
 impl<'a> TreeReader<'a> {
+    fn new(store: &'a Store, org: &'a str, since: Timestamp, is_deep: bool) -> Self {
+        Self { store, org, since, is_deep, read: HashSet::new(), timelines: HashMap::new() }
+    }
+
     /// It recurses no deeper than `limits.appHops` and `limits.subagentDepth` together.
     async fn tree(&mut self, Found { task, conversation }: Found) -> Result<Tree> {
         if self.read.insert(conversation.clone()) {
-            let journal = self.store.journal_read(&conversation).await?;
-            self.timelines.extend(timelines(conversation, &journal));
+            let journal = self.store.journal_read(&conversation, self.since).await?;
+            self.timelines.extend(timelines(conversation.clone(), &journal));
         }
 
         let mut branches = Vec::<Branch>::new();
         let has_model = task.request.performer.has_model();
-        for Moment { start, mut end, mut deed } in
+        for Moment { start, mut end, mut deed, aside } in
             self.timelines.remove(task.id()).unwrap_or_default()
         {
             let mut start = start.unwrap_or(task.created_at);
@@ -68,16 +88,20 @@ impl<'a> TreeReader<'a> {
             if let Some(Tree { task: child, .. }) = &child {
                 end = child.outcome.as_ref().map(|_| child.updated_at);
             }
-            branches.push(Branch { start, end, deed, child });
+            branches.push(Branch { start, end, deed, aside, child });
         }
-        Ok(Tree { task, branches })
+        Ok(Tree { task, conversation, branches })
     }
 
     /// A call of a task that had just been canceled has no child.
     async fn child(&mut self, id: &TaskId) -> Result<Option<Tree>> {
         match self.store.task_get(self.org, id).await? {
-            Some(found) => Box::pin(self.tree(found)).await.map(Some),
-            None => Ok(None),
+            Some(found) if self.is_deep => Box::pin(self.tree(found)).await.map(Some),
+            found => Ok(found.map(|Found { task, conversation }| Tree {
+                task,
+                conversation,
+                branches: Vec::new(),
+            })),
         }
     }
 }

@@ -82,6 +82,27 @@ impl Agents {
         Ok(Page { items, next })
     }
 
+    pub async fn approvals_to_decide(
+        &self,
+        caller: &Caller,
+        paging: &Paging,
+    ) -> Result<Page<ApprovalView>> {
+        let principal = &caller.member.principal;
+        let filter = ApprovalFilter {
+            parties: (!principal.is_owner()).then(|| caller.parties()),
+            pending: true,
+        };
+        let Page { items, next } =
+            self.store.approval_list(&principal.org, &filter, paging).await?;
+        let is_theirs = |view: &ApprovalView| {
+            caller.authorize_decision(&view.approval, &view.record.requester).is_ok()
+        };
+        Ok(Page {
+            items: items.into_iter().filter_map(ApprovalView::of).filter(is_theirs).collect(),
+            next,
+        })
+    }
+
     /// Of any number of decisions on one approval, exactly one counts.
     pub async fn decide(
         &self,

@@ -23,6 +23,9 @@ pub(crate) async fn tidy(agents: Arc<Agents>) {
             if let Err(error) = agents.store.reservations_forget().await {
                 tracing::warn!(%error, "abandoned reservations were not deleted");
             }
+            if let Err(error) = agents.store.expired_forget().await {
+                tracing::warn!(%error, "expired sessions and old news were not deleted");
+            }
             if let Err(error) = apply_retention(&agents).await {
                 tracing::warn!(%error, "what is past its retention was not deleted");
             }

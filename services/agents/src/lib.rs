@@ -12,6 +12,7 @@ mod card;
 mod conversation;
 mod direct;
 mod envelopes;
+mod feed;
 mod janitor;
 mod jobs;
 mod outage;
@@ -24,6 +25,7 @@ mod remote;
 mod resources;
 mod scene;
 mod serve;
+mod state;
 mod stopping;
 mod sweeper;
 mod tasks;
@@ -63,6 +65,7 @@ use tokio_util::{
 
 use crate::{
     app_agent::AppAgent,
+    feed::Feeds,
     jobs::{Scheduler, Unheard},
     public::Turnstiles,
     queue::Queue,
@@ -75,6 +78,7 @@ pub use crate::{
     approvals::{ApprovalView, Choice},
     card::card,
     direct::Called,
+    feed::{Subscription, Tidings},
     jobs::{Happening, Listeners, RunReceipt, next_times},
     outage::outlasting,
     pauses::Extension,
@@ -82,7 +86,7 @@ pub use crate::{
     resources::{Change, Edit, Edition, Outlook, Source, is_within},
     serve::Served,
     tasks::Receipt,
-    think::Section,
+    think::{Section, Spending, Suggestion},
     watch::Watch,
     workbench::sandbox_spec,
 };
@@ -99,6 +103,7 @@ pub struct Agents {
     public_url: Option<String>,
     tokens: Tokens,
     turnstiles: Turnstiles,
+    feeds: Feeds,
     revision: ArcSwap<Revision>,
     registry: Registry,
     queue: Queue,
@@ -175,6 +180,7 @@ impl Agents {
             unheard: Unheard::default(),
             runs_queued: Notify::new(),
             turnstiles: Turnstiles::default(),
+            feeds: Feeds::default(),
             registry: Registry::new(room),
             revision: ArcSwap::from_pointee(Revision {
                 workspace,

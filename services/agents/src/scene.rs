@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use dispatchd_actions::{Admitted, Call, Host, Means, SandboxOrder};
-use dispatchd_domain::{Audit, Code, Result, Trail, abridge};
+use dispatchd_domain::{Audit, Code, Result, Trail};
 use dispatchd_identity::Member;
 use dispatchd_vault::Released;
 use dispatchd_workspace::App;
 use serde_json::{Value, json};
 
-use crate::{Agents, Revision, jobs::Completion, workbench::Desk};
+use crate::{Agents, Revision, feed::with_news, jobs::Completion, workbench::Desk};
 
 /// How many scripts may call each other in a row.
 const MAX_DEPTH: usize = 8;
@@ -82,7 +82,9 @@ impl<'a> Scene<'a> {
             self.run(call, id, secrets, input).await
         };
         let outcome = outcome.await;
-        self.agents.record(record("action.call").ended(&outcome)).await;
+        self.agents
+            .record(with_news(&self.revision.workspace, record("action.call").ended(&outcome)))
+            .await;
         outcome
     }
 
@@ -90,14 +92,7 @@ impl<'a> Scene<'a> {
         let (app, refuse) = (self.app, |cause: &str| {
             Err(Code::Forbidden.because(format!("The action {name} {cause}.")))
         });
-        let missing = || {
-            Code::NotFound.because(format!(
-                "The app {} has no action named {:?}.",
-                app.name,
-                abridge(name, 80)
-            ))
-        };
-        let action = app.actions.get(name).ok_or_else(missing)?;
+        let action = app.action(name)?;
         if self.depth >= MAX_DEPTH {
             return Err(Code::LimitReached
                 .because(format!("Scripts may call each other {MAX_DEPTH} deep.")));

@@ -78,6 +78,7 @@ impl Keeper for RemoteVault {
                 ..request
             },
             Purpose::Model => v1::ResolveSecretsRequest { model: true, ..request },
+            Purpose::SignIn => v1::ResolveSecretsRequest { sign_in: true, ..request },
             Purpose::Connection(name) => {
                 v1::ResolveSecretsRequest { connection: name.to_owned(), ..request }
             }

@@ -19,6 +19,7 @@ fn grpc_code(code: Code) -> tonic::Code {
         Code::Forbidden | Code::SecretDenied | Code::NotApproved => Grpc::PermissionDenied,
         Code::NotFound | Code::TaskNotFound => Grpc::NotFound,
         Code::AlreadyExists => Grpc::AlreadyExists,
+        Code::Conflict => Grpc::Aborted,
         Code::Declared
         | Code::NotPending
         | Code::TaskNotCancelable

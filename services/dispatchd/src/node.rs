@@ -172,8 +172,10 @@ impl Node {
         }
         let grpc_url = grpc_url.filter(|_| roles.control);
 
-        let server =
-            blueprint.http.into_std().and_then(|listener| gateway.serve(listener, patience));
+        let server = blueprint
+            .http
+            .into_std()
+            .and_then(|listener| gateway.serve(listener, patience, dispatchd_console::register));
         let server = server.map_err(cannot_serve)?;
         let http = server.handle();
         tokio::spawn(async {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AppName, Code, Principal, Result, TaskId, abridge};
+use crate::{AppName, Code, News, Principal, Result, TaskId, abridge};
 
 /// Keeps a record small, whatever a caller or a model has named.
 const MAX_FIELD_BYTES: usize = 600;
@@ -38,6 +38,9 @@ pub struct Audit {
     pub outcome: String,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub details: BTreeMap<String, String>,
+    /// It is committed with the record, and is no part of it.
+    #[serde(skip)]
+    pub news: Option<Box<News>>,
 }
 
 impl Audit {
@@ -50,6 +53,7 @@ impl Audit {
             target: abridge(target, MAX_FIELD_BYTES),
             outcome: Self::OK.to_owned(),
             details: BTreeMap::new(),
+            news: None,
         }
     }
 

@@ -27,6 +27,8 @@ built_ins! {
     SendPlatformMessage = "send-platform-message",
     Resources = "resources",
     ManageJobs = "manage-jobs",
+    ViewScreen = "view-screen",
+    Navigate = "navigate",
     ToolSearch = "tool-search",
     CallTool = "call-tool",
     ReadMore = "read-more",

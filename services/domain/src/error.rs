@@ -39,6 +39,7 @@ codes! {
     Forbidden = "FORBIDDEN",
     NotFound = "NOT_FOUND",
     AlreadyExists = "ALREADY_EXISTS",
+    Conflict = "CONFLICT",
     Declared = "DECLARED",
     MethodNotAllowed = "METHOD_NOT_ALLOWED",
     TaskNotFound = "TASK_NOT_FOUND",
@@ -85,6 +86,7 @@ impl Code {
             | Self::Forbidden
             | Self::NotFound
             | Self::AlreadyExists
+            | Self::Conflict
             | Self::Declared
             | Self::SecretDenied
             | Self::VaultSealed

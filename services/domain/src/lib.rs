@@ -12,6 +12,7 @@ mod job;
 mod journal;
 mod message;
 mod nesting;
+mod news;
 mod page;
 mod pause;
 mod principal;
@@ -26,6 +27,7 @@ mod secret;
 mod task;
 mod text;
 mod webhook;
+mod widget;
 
 pub use agenda::{Agenda, Arrival, Assignment, Exchange, Job, SubAgent};
 pub use audit::{Audit, Trail};
@@ -44,6 +46,7 @@ pub use job::{
 pub use journal::{CallResult, Entry, JOURNAL_FORMAT, Notice};
 pub use message::{ATTACHMENTS, File, IMAGE_TYPES, Part, Source, plain_media_type, text_of};
 pub use nesting::{MAX_NESTING, nests_too_deep};
+pub use news::{News, Topic};
 pub use page::{Page, Paging, Period};
 pub use pause::{Approval, Need, Pause, Question, Resolution, Verdict};
 pub use principal::{
@@ -51,12 +54,13 @@ pub use principal::{
 };
 pub use redact::{Redactor, percent_encoded};
 pub use reply::{Native, Reply, ToolCall, Usage};
-pub use request::{Parent, Performer, Request, Trace};
+pub use request::{Inlet, Parent, Performer, Request, Trace};
 pub use resource::{Brief, Layer, ResourceKind, ResourcePath};
 pub use rights::{Role, Scope};
 pub use roles::Roles;
 pub use sandbox::{Changes, ChosenNetwork, Node, Piece};
 pub use secret::{Origin, SecretName, SecretNeed, SecretValue};
 pub use task::{Outcome, Task, TaskState, Timestamp};
-pub use text::{abridge, cause_chain, counted};
+pub use text::{abridge, cause_chain, counted, is_local_path};
 pub use webhook::Webhook;
+pub use widget::{Chart, ChartStyle, Column, Series, Table, Widget};

@@ -2,7 +2,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Code, Error, Result, abridge};
+use crate::{Code, Error, Result, Widget, abridge};
 
 const MAX_NAME_BYTES: usize = 200;
 
@@ -44,6 +44,9 @@ pub enum Source {
 pub struct File {
     pub name: String,
     base64: String,
+    /// What it is the text of. Where that can be shown, the file is not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub widget: Option<Box<Widget>>,
 }
 
 impl File {
@@ -52,7 +55,12 @@ impl File {
         let name = abridge(name, MAX_NAME_BYTES)
             .replace(|c: char| "/\\".contains(c) || c.is_control(), "_");
         let name = if name.trim_matches(['.', ' ']).is_empty() { "file".to_owned() } else { name };
-        Self { name, base64: STANDARD.encode(bytes) }
+        Self { name, base64: STANDARD.encode(bytes), widget: None }
+    }
+
+    pub fn of_widget(name: &str, widget: Widget) -> Result<Self> {
+        let file = Self::new(&format!("{name}.txt"), widget.text()?.as_bytes());
+        Ok(Self { widget: Some(Box::new(widget)), ..file })
     }
 
     /// Its length, to within two bytes.
@@ -94,6 +102,19 @@ impl Part {
             .flatten();
         let is_read = read.is_some();
         read.into_iter().chain([Self::File { file, media_type, is_read }]).collect()
+    }
+
+    /// Its text, if a person has typed it.
+    pub fn words(&self) -> Option<&str> {
+        let Self::Text(text) = self else { return None };
+        self.text_file().is_none().then_some(text)
+    }
+
+    /// The quoted name and the text of a file that a model reads.
+    pub fn text_file(&self) -> Option<(&str, &str)> {
+        let Self::Text(text) = self else { return None };
+        let (heading, text) = text.split_once('\n')?;
+        Some((heading.strip_prefix("File \"")?.strip_suffix("\":")?, text))
     }
 
     /// Why a model cannot read it, if it is such a file.

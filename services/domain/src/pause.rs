@@ -74,6 +74,13 @@ pub struct Verdict {
     pub note: String,
 }
 
+impl Approval {
+    /// Its whole input, as whoever decides must see it.
+    pub fn shown_input(&self) -> String {
+        visible(&format!("{:#}", self.input))
+    }
+}
+
 impl Question {
     pub const MAX_OPTIONS: usize = 25;
 }
@@ -140,4 +147,17 @@ impl Resolution {
             Self::Answered(_) | Self::Extended | Self::Expired | Self::Voided => None,
         }
     }
+}
+
+/// The same JSON, with each character that cannot be seen, or that reorders others, as its escape.
+fn visible(json: &str) -> String {
+    let is_hidden = |c: char| {
+        (c.is_control() && c != '\n')
+            || matches!(c, '\u{ad}' | '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}')
+    };
+    let spell = |c: char| match is_hidden(c) {
+        true => c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect(),
+        false => c.to_string(),
+    };
+    json.chars().map(spell).collect()
 }

@@ -48,6 +48,10 @@ pub enum Proof {
     Channel,
     /// A job runs as them.
     Job,
+    /// The cookie of someone who has signed in.
+    Session,
+    /// The header of the proxy in `auth.proxy`.
+    Proxy,
 }
 
 impl Proof {
@@ -63,7 +67,14 @@ impl Proof {
             Self::NodeToken => "node_token",
             Self::Channel => "channel",
             Self::Job => "job",
+            Self::Session => "session",
+            Self::Proxy => "proxy",
         }
+    }
+
+    /// Whether the person themselves is there, at a page.
+    pub fn is_browser(self) -> bool {
+        matches!(self, Self::Session | Self::Proxy)
     }
 }
 

@@ -2,7 +2,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, AppName, CallId, ContextId, MessageId, Part, Principal, TaskId, Trail};
+use crate::{
+    Address, AppName, CallId, ContextId, MessageId, Part, Principal, Proof, TaskId, Trail, abridge,
+};
+
+const TITLE_BYTES: usize = 120;
 
 /// A message to an app, with all that is needed to answer it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -70,6 +74,16 @@ pub enum Performer {
     Action(String),
     /// The agent behind this connection, for which the app only speaks and waits.
     Remote(String),
+}
+
+/// The way by which a tree's root has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Inlet<'a> {
+    Web,
+    CommandLine,
+    Program,
+    Job,
+    Channel(&'a str),
 }
 
 impl Request {
@@ -144,6 +158,24 @@ impl Request {
             Performer::SubAgent(_) => {
                 format!("{}/{}", self.app, self.performer.profile().unwrap_or("sub-agent"))
             }
+        }
+    }
+
+    /// How it begins, on one line.
+    pub fn title(&self) -> String {
+        match (&self.performer, self.parts.iter().find_map(Part::words)) {
+            (Performer::Action(action), _) => action.clone(),
+            (_, words) => abridge(words.unwrap_or_default(), TITLE_BYTES),
+        }
+    }
+
+    pub fn inlet(&self) -> Inlet<'_> {
+        match (&self.chat, self.principal.proof) {
+            _ if self.is_unattended() => Inlet::Job,
+            (Some(chat), _) => Inlet::Channel(&chat.channel),
+            (None, proof) if proof.is_browser() => Inlet::Web,
+            (None, Proof::Local) => Inlet::CommandLine,
+            (None, _) => Inlet::Program,
         }
     }
 

@@ -6,7 +6,7 @@ use actix_web::{
     web::{Bytes, Data, Payload},
 };
 use dispatchd_agents::Called;
-use dispatchd_domain::{Audit, Code, Result, Trail, abridge};
+use dispatchd_domain::{Audit, Code, Result, Trail};
 use dispatchd_identity::no_credential;
 use dispatchd_workspace::{Action, fields_from_text};
 use serde_json::{Value, json};
@@ -41,14 +41,7 @@ pub(crate) async fn call(
         );
         return Err(gateway.agents.refuse(attempt, refusal).await.into());
     }
-    let missing = || {
-        Code::NotFound.because(format!(
-            "The app {} has no action named {:?}.",
-            app.name,
-            abridge(name, 80)
-        ))
-    };
-    let action = app.actions.get(name).ok_or_else(missing)?;
+    let action = app.action(name)?;
 
     let input = input(action, &request, body(Some(&member), &revision, &request, payload)).await?;
     match gateway.agents.call(&member, app, action, input).await? {

@@ -13,7 +13,7 @@ use dispatchd_domain::{Code, Result};
 use dispatchd_identity::{ACT_AS, Member, Presented};
 use dispatchd_workspace::App;
 
-use crate::Gateway;
+use crate::{Gateway, Jar, browser::proxied, require_same_origin};
 
 /// The header by which the owner acts in another organization than `default`.
 pub const ACT_IN: &str = "dispatchd-org";
@@ -61,23 +61,37 @@ impl Gateway {
         presented: Presented<'_>,
     ) -> Result<Option<Member>> {
         let workspace = &revision.workspace;
-        if presented.authorization.is_none()
-            && !self.authenticator.allows_anonymous()
-            && workspace.apps.values().any(|app| app.has_public_actions())
-        {
-            return Ok(None);
+        let is_open = !self.authenticator.allows_anonymous()
+            && workspace.apps.values().any(|app| app.has_public_actions());
+        match self.authenticator.authenticate(&workspace.people, presented).await {
+            // A cookie that has had its time is as good as none.
+            Err(error)
+                if is_open
+                    && error.code == Code::Unauthenticated
+                    && presented.authorization.is_none() =>
+            {
+                Ok(None)
+            }
+            caller => caller.map(|caller| Some(caller.member)),
         }
-        Ok(Some(self.authenticator.authenticate(&workspace.people, presented).await?.member))
     }
 
-    async fn presenting<T>(
+    /// Runs `then` with what the request says of who sent it.
+    pub async fn presenting<T>(
         &self,
         request: &HttpRequest,
         then: impl AsyncFnOnce(Presented<'_>) -> Result<T>,
     ) -> Result<T> {
         let [authorization, act_as, org] = [header::AUTHORIZATION.as_str(), ACT_AS, ACT_IN]
             .map(|name| Some(String::from_utf8_lossy(request.headers().get(name)?.as_bytes())));
-        if authorization.is_none()
+        let sign_in = &self.agents.revision().workspace.people.sign_in;
+        let (session, proxied) = match authorization {
+            Some(_) => (None, None),
+            None => (self.jar(sign_in, request).get(Jar::SESSION), proxied(sign_in, request)?),
+        };
+        if session.is_some() || proxied.is_some() {
+            require_same_origin(request, self.public_url.as_deref())?;
+        } else if authorization.is_none()
             && self.authenticator.allows_anonymous()
             && may_be_from_a_web_page(request)
         {
@@ -86,6 +100,8 @@ impl Gateway {
         let urls = [self.root_url(request), self.app_url(request)];
         let presented = Presented {
             authorization: authorization.as_deref(),
+            session: session.as_deref(),
+            proxied,
             act_as: act_as.as_deref(),
             org: org.as_deref(),
             audiences: &Vec::from_iter(urls.into_iter().flat_map(|url| [format!("{url}/"), url])),
@@ -102,7 +118,7 @@ impl Gateway {
             .map_or_else(|| root.clone(), |app| format!("{root}/apps/{app}"))
     }
 
-    pub(crate) fn root_url(&self, request: &HttpRequest) -> String {
+    pub fn root_url(&self, request: &HttpRequest) -> String {
         self.public_url.clone().unwrap_or_else(|| {
             let connection = request.connection_info();
             format!("{}://{}", connection.scheme(), connection.host())
@@ -114,7 +130,7 @@ pub(crate) fn app_of<'a>(revision: &'a Revision, request: &HttpRequest) -> Resul
     revision.workspace.app(request.match_info().get("app").unwrap_or("dispatch"))
 }
 
-pub(crate) fn header<'a>(request: &'a HttpRequest, name: &str) -> Option<&'a str> {
+pub fn header<'a>(request: &'a HttpRequest, name: &str) -> Option<&'a str> {
     request.headers().get(name)?.to_str().ok()
 }
 
@@ -165,7 +181,7 @@ pub(crate) async fn body(
 }
 
 /// A body that is declared too long is refused before any of it is read.
-pub(crate) async fn bounded(
+pub async fn bounded(
     request: &HttpRequest,
     payload: Payload,
     (limit, name): (usize, &str),

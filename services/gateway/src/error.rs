@@ -12,7 +12,7 @@ use serde_json::json;
 const RETRY_AFTER_SECONDS: &str = "2";
 
 #[derive(Debug)]
-pub(crate) struct Refusal(Error);
+pub struct Refusal(Error);
 
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
@@ -37,7 +37,7 @@ impl ResponseError for Refusal {
 }
 
 /// The status, and the headers that go with it.
-pub(crate) fn head(code: Code) -> HttpResponseBuilder {
+pub fn head(code: Code) -> HttpResponseBuilder {
     let mut response = HttpResponse::build(status(code));
     if code.is_transient() {
         response.insert_header((header::RETRY_AFTER, RETRY_AFTER_SECONDS));
@@ -59,9 +59,11 @@ pub(crate) fn status(code: Code) -> StatusCode {
         Code::Forbidden | Code::SecretDenied | Code::NotApproved => StatusCode::FORBIDDEN,
         Code::NotFound | Code::TaskNotFound => StatusCode::NOT_FOUND,
         Code::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
-        Code::Canceled | Code::AlreadyExists | Code::Declared | Code::NotPending => {
-            StatusCode::CONFLICT
-        }
+        Code::Canceled
+        | Code::AlreadyExists
+        | Code::Conflict
+        | Code::Declared
+        | Code::NotPending => StatusCode::CONFLICT,
         Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         Code::UnsupportedMedia => StatusCode::UNSUPPORTED_MEDIA_TYPE,
         Code::QueueFull => StatusCode::TOO_MANY_REQUESTS,

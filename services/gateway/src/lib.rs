@@ -3,12 +3,16 @@
 mod a2a;
 mod actions;
 mod approvals;
+mod browser;
 mod caller;
 mod card;
 mod error;
+mod live;
 mod openapi;
 mod probes;
 mod routes;
+mod sse;
+mod state;
 mod trace;
 mod webhook;
 
@@ -18,14 +22,20 @@ use actix_web::{
     App, HttpServer,
     dev::Server,
     middleware::from_fn,
-    web::{self, Data},
+    web::{self, Data, ServiceConfig},
 };
 use dispatchd_admin::Admin;
 use dispatchd_agents::Agents;
 use dispatchd_channels::Channels;
 use dispatchd_identity::Authenticator;
 
-pub use crate::{caller::ACT_IN, routes::paths};
+pub use crate::{
+    browser::{Jar, require_same_origin, source_address},
+    caller::{ACT_IN, bounded, header},
+    error::{Refusal, head},
+    routes::paths,
+    sse::{event_stream, frame},
+};
 
 /// Longer than the idle timeout of common load balancers, so that they close first.
 const KEEP_ALIVE: Duration = Duration::from_secs(75);
@@ -42,14 +52,24 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    /// At a stop, the requests in hand are given `patience`.
-    pub fn serve(self: Arc<Self>, listener: TcpListener, patience: Duration) -> io::Result<Server> {
+    /// At a stop, the requests in hand are given `patience`. `beside` adds the routes for people.
+    pub fn serve(
+        self: Arc<Self>,
+        listener: TcpListener,
+        patience: Duration,
+        beside: fn(&mut ServiceConfig),
+    ) -> io::Result<Server> {
         let gateway = Data::from(self);
         let app = move || {
             App::new()
                 .app_data(gateway.clone())
                 .wrap(from_fn(trace::request))
                 .configure(|config| routes::register(config, gateway.serves_callers))
+                .configure(|config| {
+                    if gateway.serves_callers {
+                        beside(config)
+                    }
+                })
                 .default_service(web::to(routes::not_found))
         };
         // These threads only parse and wait. The turns run elsewhere.

@@ -7,7 +7,8 @@ use actix_web::{
 use dispatchd_domain::{Code, abridge};
 
 use crate::{
-    Gateway, a2a::http as a2a, actions, approvals, card, error::Refusal, openapi, probes, webhook,
+    Gateway, a2a::http as a2a, actions, approvals, card, error::Refusal, live, openapi, probes,
+    state, webhook,
 };
 
 /// A path, and what gives its resource its handlers.
@@ -36,6 +37,11 @@ const FOR_EACH_APP: &[Entry] = &[
     ("/a2a", |path| path.post(a2a::json_rpc).to(post_only)),
     ("/a2a/{route:.+}", |path| path.to(a2a::rest)),
     ("/actions/{action}", |path| path.to(actions::call)),
+    ("/events", |path| path.get(live::events)),
+    ("/poll", |path| path.get(live::poll)),
+    ("/state/{key}", state::routes),
+    // agent-native's name for it.
+    ("/application-state/{key}", state::routes),
 ];
 
 fn entries() -> impl Iterator<Item = (String, fn(Resource) -> Resource)> {

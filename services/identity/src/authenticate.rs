@@ -1,10 +1,12 @@
-//! From a bearer token to a caller, the same for HTTP and for gRPC.
+//! From a credential to a caller, the same for HTTP and for gRPC.
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use dispatchd_domain::{Code, Error, Principal, Proof, Result, Scope, Timestamp, abridge};
+use dispatchd_domain::{
+    Code, DEFAULT_ORG, Error, Principal, Proof, Result, Scope, Timestamp, abridge,
+};
 use dispatchd_net::Http;
-use dispatchd_store::Store;
+use dispatchd_store::{Store, Token};
 use dispatchd_workspace::People;
 use jsonwebtoken::AlgorithmFamily;
 use rand::distr::{Alphanumeric, SampleString};
@@ -20,6 +22,10 @@ use crate::{
 
 /// Lets a scanner find a leaked token, and us know which tokens to look up.
 const TOKEN_PREFIX: &str = "dpd_";
+const SESSION_PREFIX: &str = "dps_";
+
+/// What someone at a browser may do, as far as their role goes.
+const IN_PERSON: [Scope; 2] = [Scope::Admin, Scope::Approve];
 
 /// The header, or gRPC metadata, by which the owner acts as a member.
 pub const ACT_AS: &str = "dispatchd-as";
@@ -42,11 +48,21 @@ pub struct Credentials {
 pub struct Presented<'a> {
     /// The whole `Authorization` header.
     pub authorization: Option<&'a str>,
+    /// The cookie's value. The caller has made sure that no other site is behind the request.
+    pub session: Option<&'a str>,
+    /// The email that the proxy in `auth.proxy` has given, on the same terms.
+    pub proxied: Option<&'a str>,
     pub act_as: Option<&'a str>,
     /// The organization to act in. Only the owner has a choice.
     pub org: Option<&'a str>,
     /// The addresses that it was sent to. A JWT that names an audience must name one of them.
     pub audiences: &'a [String],
+}
+
+impl Presented<'_> {
+    pub fn has_credential(&self) -> bool {
+        self.authorization.or(self.session).or(self.proxied).is_some()
+    }
 }
 
 pub struct Caller {
@@ -60,12 +76,24 @@ pub struct Authenticator {
     fixed: Vec<([u8; 32], Principal)>,
     metrics_token: Option<[u8; 32]>,
     jwt_key: Option<JwtKey>,
-    oidc: Oidc,
+    pub(crate) oidc: Oidc,
+    pub(crate) google: Oidc,
+    pub(crate) http: Http,
     allow_anonymous: bool,
 }
 
 pub fn new_token() -> String {
-    format!("{TOKEN_PREFIX}{}", Alphanumeric.sample_string(&mut rand::rng(), 43))
+    random_secret(TOKEN_PREFIX)
+}
+
+/// The value for a session's cookie, and what the session may do.
+pub fn new_session() -> (String, BTreeSet<Scope>) {
+    (random_secret(SESSION_PREFIX), IN_PERSON.into())
+}
+
+/// With 256 bits of chance in it.
+pub fn random_secret(prefix: &str) -> String {
+    format!("{prefix}{}", Alphanumeric.sample_string(&mut rand::rng(), 43))
 }
 
 /// All that is stored of a token.
@@ -92,7 +120,9 @@ impl Authenticator {
             fixed: named.chain(members).collect(),
             metrics_token: credentials.metrics_token.as_deref().map(digest),
             jwt_key: credentials.a2a_secret.as_deref().map(JwtKey::new).transpose()?,
-            oidc: Oidc::new(http),
+            oidc: Oidc::new(http.clone()),
+            google: Oidc::new(http.clone()),
+            http,
             allow_anonymous: credentials.allow_anonymous,
         })
     }
@@ -147,8 +177,19 @@ impl Authenticator {
     ) -> Result<(Principal, BTreeSet<Scope>)> {
         let plain = |principal| (principal, BTreeSet::new());
         let Some(token) = presented.authorization.map(bearer).transpose()? else {
-            let anonymous = Principal::program("anonymous", Proof::Anonymous);
-            return self.allow_anonymous.then(|| plain(anonymous)).ok_or_else(no_credential);
+            return match (presented.proxied, presented.session) {
+                (Some(email), _) => Ok((
+                    Principal::member(DEFAULT_ORG, email.trim(), Proof::Proxy).map_err(
+                        |error| refusal(format!("The proxy's header is refused: {error}.")),
+                    )?,
+                    IN_PERSON.into(),
+                )),
+                (None, Some(session)) => self.session(session).await,
+                (None, None) if self.allow_anonymous => {
+                    Ok(plain(Principal::program("anonymous", Proof::Anonymous)))
+                }
+                (None, None) => Err(no_credential()),
+            };
         };
         match self.fixed(token) {
             Some(node) if node.proof == Proof::NodeToken => Err(Code::Forbidden
@@ -178,6 +219,20 @@ impl Authenticator {
     fn fixed(&self, token: &str) -> Option<&Principal> {
         let digest = digest(token);
         self.fixed.iter().find(|(known, _)| known.ct_eq(&digest).into()).map(|(_, who)| who)
+    }
+
+    async fn session(&self, cookie: &str) -> Result<(Principal, BTreeSet<Scope>)> {
+        let is_live = |token: &Token| {
+            token.is_session
+                && token.revoked_at.is_none()
+                && token.expires_at > Some(Timestamp::now())
+        };
+        let token = self.store.token_by_hash(&token_hash(cookie)).await?.filter(is_live);
+        let token = token.ok_or_else(|| refusal("The session has ended. Sign in again."))?;
+        Ok((
+            Principal { org: token.org, subject: token.subject, proof: Proof::Session },
+            token.scopes,
+        ))
     }
 
     async fn stored(&self, token: &str) -> Result<(Principal, BTreeSet<Scope>)> {

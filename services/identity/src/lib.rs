@@ -4,12 +4,17 @@ mod approve;
 mod authenticate;
 mod authorize;
 mod jwt;
+mod login;
 mod member;
 mod oidc;
+mod password;
 
 pub use authenticate::{
-    ACT_AS, Authenticator, Caller, Credentials, Presented, new_token, no_credential, token_hash,
+    ACT_AS, Authenticator, Caller, Credentials, Presented, new_session, new_token, no_credential,
+    random_secret, token_hash,
 };
 pub use jwt::mint;
-pub use member::{Member, subject};
+pub use login::{Flow, Vouched};
+pub use member::{Member, check_welcome, subject};
 pub use oidc::count_keys;
+pub use password::Hasher;

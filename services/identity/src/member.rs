@@ -101,7 +101,7 @@ impl Member {
     }
 }
 
-fn check_welcome(people: &People, Principal { org, subject, .. }: &Principal) -> Result<()> {
+pub fn check_welcome(people: &People, Principal { org, subject, .. }: &Principal) -> Result<()> {
     if org == DEFAULT_ORG && people.names(subject) {
         return Ok(());
     }

@@ -5,8 +5,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use dispatchd_domain::{Code, DEFAULT_ORG, Principal, Proof, Result, abridge};
-use dispatchd_net::{HeaderMap, Http, Method, Request, Url, within};
+use dispatchd_domain::{Code, DEFAULT_ORG, Error, Principal, Proof, Result, abridge};
+use dispatchd_net::{HeaderMap, Http, Method, Request, Response, Url, sensitive_header, within};
 use dispatchd_workspace::{Issuer, People, is_secure};
 use jsonwebtoken::{
     AlgorithmFamily, DecodingKey, Header, Validation,
@@ -82,7 +82,7 @@ impl Oidc {
         }
     }
 
-    async fn key(&self, issuer: &str, header: &Header) -> Result<Arc<DecodingKey>> {
+    pub(crate) async fn key(&self, issuer: &str, header: &Header) -> Result<Arc<DecodingKey>> {
         if let Some(key) = self.known(issuer, header, FRESH) {
             return Ok(key);
         }
@@ -117,14 +117,12 @@ impl Oidc {
     /// Gives the number of keys.
     async fn read(&self, issuer: &str) -> Result<usize> {
         let reading = async {
-            let about =
-                format!("{}/.well-known/openid-configuration", issuer.trim_end_matches('/'));
-            let about = self.json(&about).await?;
-            if about["issuer"] != issuer {
-                let named = abridge(&about["issuer"].to_string(), 200);
-                return Err(Code::Misconfigured.because(format!("it calls itself {named}")));
-            }
-            self.json(about["jwks_uri"].as_str().unwrap_or_default()).await
+            get_json(
+                &self.http,
+                discover(&self.http, issuer).await?["jwks_uri"].as_str().unwrap_or_default(),
+                None,
+            )
+            .await
         };
         let set = within(TIMEOUT, "it", reading).await.flatten().map_err(|error| {
             tracing::warn!(issuer, %error, "an issuer's keys were not read");
@@ -136,19 +134,49 @@ impl Oidc {
         *self.keys.write().unwrap_or_else(PoisonError::into_inner) = Some(Arc::new(set));
         Ok(count)
     }
+}
 
-    async fn json(&self, url: &str) -> Result<Value> {
-        let odd =
-            |cause: &str| Code::Unreachable.because(format!("{:?} {cause}", abridge(url, 200)));
-        let url =
-            Url::parse(url).ok().filter(is_secure).ok_or_else(|| odd("is not an https address"))?;
-        let request = Request { method: Method::GET, url, headers: HeaderMap::new(), body: None };
-        let response = self.http.send(request).await.map_err(|unsent| unsent.error)?;
-        if !response.status().is_success() {
-            return Err(odd(&format!("answered {}", response.status())));
-        }
-        serde_json::from_slice(&response.bytes(MAX_BYTES).await?).map_err(|_| odd("gave no JSON"))
+/// The issuer's discovery document.
+pub(crate) async fn discover(http: &Http, issuer: &str) -> Result<Value> {
+    let about = get_json(
+        http,
+        &format!("{}/.well-known/openid-configuration", issuer.trim_end_matches('/')),
+        None,
+    )
+    .await?;
+    if about["issuer"] != issuer {
+        let named = abridge(&about["issuer"].to_string(), 200);
+        return Err(Code::Misconfigured.because(format!("it calls itself {named}")));
     }
+    Ok(about)
+}
+
+pub(crate) fn secure_url(url: &str) -> Result<Url> {
+    Url::parse(url).ok().filter(is_secure).ok_or_else(|| odd(url, "is not an https address"))
+}
+
+pub(crate) async fn get_json(http: &Http, url: &str, token: Option<&str>) -> Result<Value> {
+    let headers =
+        token.and_then(|token| sensitive_header("authorization", &format!("Bearer {token}")));
+    let request = Request {
+        method: Method::GET,
+        url: secure_url(url)?,
+        headers: HeaderMap::from_iter(headers),
+        body: None,
+    };
+    let response = http.send(request).await.map_err(|unsent| unsent.error)?;
+    if !response.status().is_success() {
+        return Err(odd(url, &format!("answered {}", response.status())));
+    }
+    json_of(url, response).await
+}
+
+pub(crate) async fn json_of(url: &str, response: Response) -> Result<Value> {
+    serde_json::from_slice(&response.bytes(MAX_BYTES).await?).map_err(|_| odd(url, "gave no JSON"))
+}
+
+fn odd(url: &str, cause: &str) -> Error {
+    Code::Unreachable.because(format!("{:?} {cause}", abridge(url, 200)))
 }
 
 /// Reads the issuer's keys once, as a check of its settings.

@@ -1,6 +1,6 @@
 //! The audit log. Rows are only ever added, which the database itself enforces.
 
-use dispatchd_domain::{Audit, AuditId, Page, Paging, Period, Principal, Result};
+use dispatchd_domain::{Audit, AuditId, News, Page, Paging, Period, Principal, Result};
 use sqlx::any::AnyRow;
 
 use crate::{
@@ -77,6 +77,7 @@ impl Tx<'_> {
             let (id, Principal { org, subject, .. }) = (AuditId::generate(), &trail.principal);
             let row = (org, id, subject, operation, target, outcome, &trail.task, Json(record));
             self.defer(&INSERT, row).await?;
+            record.news.iter().for_each(|news| self.tell(org, News::clone(news)));
         }
         Ok(())
     }

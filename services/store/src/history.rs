@@ -6,7 +6,7 @@ use dispatchd_domain::{
 use sqlx::{Row, any::AnyRow};
 
 use crate::{
-    Store,
+    Found, Store,
     json::Columns,
     sql::{Order, Sql},
     task::{SELECT, SIZE, fitting, found, in_state},
@@ -55,12 +55,21 @@ impl Store {
     ) -> Result<Page<Task>> {
         let sql =
             |select| search.sql(select, org).and_if(search.app.is_none(), "parent_id IS NULL");
+        Ok(self.task_page(sql, paging).await?.map(|found| found.task))
+    }
+
+    /// The newest first. `sql` adds its conditions to the start of a query. A page of very big tasks is a short one.
+    pub(crate) async fn task_page(
+        &self,
+        sql: impl Fn(&'static str) -> Sql,
+        paging: &Paging,
+    ) -> Result<Page<Found>> {
         let order = Order::Falling(&["id"]);
         let sizes = self.page(sql(SIZE), order, paging, |row| row.try_get("size")).await?;
         let size = fitting(&sizes.items).and_then(|size| size.try_into().ok());
         let paging = Paging { size: size.unwrap_or(paging.size), ..paging.clone() };
-        let mut page = self.page(sql(SELECT), order, &paging, |row| Ok(found(row)?.task)).await?;
-        self.add_pauses(page.items.iter_mut()).await?;
+        let mut page = self.page(sql(SELECT), order, &paging, found).await?;
+        self.add_pauses(page.items.iter_mut().map(|found| &mut found.task)).await?;
         Ok(page)
     }
 
@@ -98,15 +107,20 @@ impl Store {
         self.rows(search.sql(&select, org).then("GROUP BY 1"), read).await
     }
 
-    /// Every entry, with the time at which it was stored.
+    /// Each entry with the time at which it was stored, from the last compaction before `since` on.
     pub async fn journal_read(
         &self,
         conversation: &ConversationId,
+        since: Timestamp,
     ) -> Result<Vec<(Timestamp, Entry)>> {
         let sql = Sql::new(
-            "SELECT created_at, entry FROM journal WHERE conversation_id = $1 ORDER BY position",
+            r#"SELECT created_at, entry FROM journal WHERE conversation_id = $1 AND position >= COALESCE((
+                   SELECT position FROM journal WHERE conversation_id = $1 AND created_at < $2 AND entry LIKE '{"compacted"%'
+                       AND position <= (SELECT base FROM conversation WHERE id = $1)
+                   ORDER BY position DESC LIMIT 1), 0)
+               ORDER BY position"#,
         );
         let read = |row: AnyRow| Ok((Timestamp(row.try_get("created_at")?), row.json("entry")?));
-        self.rows(sql.bind(conversation.as_str()), read).await
+        self.rows(sql.bind(conversation.as_str()).bind(since.0), read).await
     }
 }

@@ -5,10 +5,13 @@
 
 use std::collections::BTreeMap;
 
+use dispatchd_domain::Result;
 use sqlx::{Row, any::AnyRow};
 
 use crate::{
+    Store,
     bulk::{Bulk, Rows},
+    sql::Sql,
     tx::Tx,
 };
 
@@ -51,6 +54,34 @@ impl Ledger {
 
     pub(crate) fn read(row: &AnyRow) -> sqlx::Result<Self> {
         Ok(Self { org: row.try_get("org")?, name: row.try_get("name")? })
+    }
+}
+
+pub struct LedgerRecord {
+    pub name: String,
+    pub spent: f64,
+    pub extension: f64,
+}
+
+impl Store {
+    /// The fullest of those whose names begin so.
+    pub async fn ledger_list(
+        &self,
+        org: &str,
+        prefix: &str,
+        most: u16,
+    ) -> Result<Vec<LedgerRecord>> {
+        let sql = Sql::new(format!(
+            "SELECT name, spent, extension FROM ledger WHERE org = $1 AND name LIKE $2 || '%' ORDER BY spent DESC LIMIT {most}"
+        ));
+        let read = |row: AnyRow| {
+            Ok(LedgerRecord {
+                name: row.try_get("name")?,
+                spent: row.try_get("spent")?,
+                extension: row.try_get("extension")?,
+            })
+        };
+        self.rows(sql.bind(org).bind(prefix), read).await
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use dispatchd_domain::{Audit, Page, Paging, Result, Role, Timestamp};
+use dispatchd_domain::{Audit, Page, Paging, Principal, Result, Role, Timestamp};
 use sqlx::{Row, any::AnyRow};
 
 use crate::{
@@ -10,6 +10,7 @@ use crate::{
     bulk::Bulk,
     json::Columns,
     lookup::Keyed,
+    password::void_tickets,
     sql::{Order, Sql, check_text},
 };
 
@@ -103,7 +104,7 @@ impl Store {
         self.change(insert, [org_insert(new.org)], audit).await
     }
 
-    /// What is `None` stays as it is.
+    /// What is `None` stays as it is. It ends the links for them and by them.
     pub async fn member_update(
         &self,
         org: &str,
@@ -119,7 +120,7 @@ impl Store {
         .bind(subject)
         .bind(role.map(Role::as_str))
         .bind(disabled.map(i64::from));
-        self.change(update, [], audit).await
+        self.change(update, [void_tickets(org, subject)], audit).await
     }
 
     /// Their tokens and their places in groups go too.
@@ -138,11 +139,27 @@ impl Store {
         audit: Audit,
     ) -> Result<bool> {
         let sql = Sql::new(if inside {
-            "INSERT INTO group_member (org, name, subject) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING"
+            "INSERT INTO group_member (org, name, subject) VALUES ($1, $2, $3)
+             ON CONFLICT (org, subject, name) DO UPDATE SET vouched = 0 WHERE group_member.vouched = 1"
         } else {
             "DELETE FROM group_member WHERE org = $1 AND name = $2 AND subject = $3"
         });
         self.change(sql.bind(org).bind(group).bind(subject), [], audit).await
+    }
+
+    /// Gives a member just these places by the identity provider's word. Those that an admin has given stay.
+    pub async fn groups_vouch(&self, who: &Principal, groups: &BTreeSet<String>) -> Result<()> {
+        let theirs = |text: &str| Sql::new(text).bind(who.org.as_str()).bind(who.subject.as_str());
+        let leave =
+            theirs("DELETE FROM group_member WHERE org = $1 AND subject = $2 AND vouched = 1");
+        let join = "INSERT INTO group_member (org, subject, name, vouched) VALUES ($1, $2, $3, 1) ON CONFLICT DO NOTHING";
+        let joins = groups.iter().map(|group| theirs(join).bind(group.as_str()));
+        self.change_each([leave].into_iter().chain(joins).collect()).await.map(drop)
+    }
+
+    pub async fn org_has_owner(&self, org: &str) -> Result<bool> {
+        let sql = Sql::new("SELECT 1 FROM member WHERE org = $1 AND role = 'owner' LIMIT 1");
+        Ok(self.row(sql.bind(org), |_| Ok(())).await?.is_some())
     }
 
     pub async fn group_list(&self, org: &str, paging: &Paging) -> Result<Page<String>> {

@@ -48,6 +48,7 @@ pub(crate) async fn ours(database: &Database) -> Result<i64> {
             ours!(8, "0008_audit_retention.sqlite.sql")
         },
         ours!(9, "0009_sandbox.sql"),
+        ours!(10, "0010_console.sql"),
     ];
     let [.., Migration { version, .. }] = migrations;
     apply(database, &migrations).await.map(|()| version)

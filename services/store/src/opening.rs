@@ -30,8 +30,8 @@ static OPEN: Bulk = Bulk::new("id, org, subject, app, context_id, root_id, owner
           WHERE conversation.wake_at IS NULL AND conversation.open_tasks = 0 AND conversation.format <= excluded.format
           RETURNING id, org, subject, app, context_id, root_id, epoch, inbox_written, position");
 
-static INSERT_TASK: Bulk = Bulk::new("id, org, subject, app, conversation_id, root_id, parent_id, chat, thread, address, at BIGINT, request", "INSERT INTO task
-            (id, org, subject, app, conversation_id, root_id, parent_id, chat, thread, address, created_at, request, updated_at, state)
+static INSERT_TASK: Bulk = Bulk::new("id, org, subject, app, conversation_id, root_id, parent_id, chat, thread, address, title, at BIGINT, request", "INSERT INTO task
+            (id, org, subject, app, conversation_id, root_id, parent_id, chat, thread, address, title, created_at, request, updated_at, state)
           SELECT *, at, 'working' FROM given");
 
 pub(crate) struct Opening<'a> {
@@ -157,6 +157,7 @@ impl Tx<'_> {
             chat,
             thread,
             address,
+            request.title(),
             now.0,
             Json(request),
         );

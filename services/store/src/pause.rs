@@ -133,6 +133,7 @@ impl Tx<'_> {
         match &pause.need {
             Need::Approval(approval) => {
                 self.approval_address(&record, approval).await?;
+                self.tell_parties(&pause.id).await?;
                 self.summon(&record, approval).await
             }
             // An extension that came while this pause was on its way is meant for it too.
@@ -167,6 +168,7 @@ impl Tx<'_> {
             self.inbox_append(conversation, &notice, Cause::Resumed(waiting.task.request)).await?,
         );
         self.cards_close(&pause.id).await?;
+        self.tell_parties(&pause.id).await?;
         self.status_changed(root, aftermath).await.map(|()| true)
     }
 
@@ -188,6 +190,7 @@ impl Tx<'_> {
         .await?;
         for pause in &voided {
             self.cards_close(pause).await?;
+            self.tell_parties(pause).await?;
             self.status_changed(&request.root, aftermath).await?;
         }
         Ok(())

@@ -15,7 +15,8 @@ use crate::{
 const PAGE_SIZE: u16 = 50;
 
 /// Those that hold JSON.
-const JSON_COLUMNS: [&str; 11] = [
+const JSON_COLUMNS: [&str; 12] = [
+    "value",
     "request",
     "outcome",
     "usage",
@@ -30,7 +31,7 @@ const JSON_COLUMNS: [&str; 11] = [
 ];
 
 /// A kind of row, and a query with a column `key` of unique text.
-const HOLDINGS: [(&str, &str); 16] = [
+const HOLDINGS: [(&str, &str); 18] = [
     (
         "member",
         "SELECT subject AS key, role, disabled, created_at FROM member WHERE org = $1 AND subject = $2",
@@ -83,6 +84,9 @@ const HOLDINGS: [(&str, &str); 16] = [
         "conversation",
         "SELECT id AS key, app, context_id FROM conversation WHERE org = $1 AND subject = $2",
     ),
+    ("conversation_share", "SELECT conversation_id || ' ' || party AS key, conversation_id, party FROM conversation_share
+         WHERE conversation_id IN (SELECT id FROM conversation WHERE org = $1 AND subject = $2)"),
+    ("state", "SELECT app || ' ' || name AS key, value, updated_at FROM app_state WHERE org = $1 AND subject = $2"),
     ("audit", "SELECT id AS key, record FROM audit WHERE org = $1 AND subject = $2"),
 ];
 
@@ -227,6 +231,13 @@ fn erasures() -> Vec<(&'static str, String)> {
         of_conversations("sandbox_piece"),
         of_conversations("sandbox"),
         of_conversations("reservation"),
+        (
+            "conversation_share",
+            format!("org = $1 AND (party = $2 OR conversation_id IN ({CONVERSATIONS}))"),
+        ),
+        ("feed", "org = $1 AND audience = $2".to_owned()),
+        theirs("app_state"),
+        theirs("ticket"),
         theirs("pause"),
         theirs("task"),
         theirs("conversation"),

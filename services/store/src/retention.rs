@@ -6,13 +6,14 @@ use sqlx::Row;
 use crate::{
     Store,
     bulk::Bulk,
+    feed,
     sql::{FORGET_AT_ONCE, Sql},
     tx::Tx,
     writer::Write,
 };
 
 /// A table, its key and a query for the keys of its old rows. In that, `$1` is the first id and `$2` the first time that is kept.
-type Old = (&'static str, &'static str, &'static str);
+type Old<'a> = (&'a str, &'a str, &'a str);
 
 /// The outer condition spares a row that a new first copy has taken over meanwhile.
 const EVENTS: Old = (
@@ -52,7 +53,9 @@ const IDLE_CONVERSATIONS: &str =
     AND NOT EXISTS (SELECT 1 FROM task WHERE conversation_id = conversation.id)";
 
 /// Those of conversations that have gone.
-const OF_SANDBOXES: [Old; 2] = [
+const OF_CONVERSATIONS: [Old; 3] = [
+    ("conversation_share", "conversation_id", "SELECT conversation_id FROM conversation_share
+      WHERE conversation_id < $1 AND NOT EXISTS (SELECT 1 FROM conversation WHERE id = conversation_id)"),
     (
         "sandbox_piece",
         "(conversation_id, path, number)",
@@ -81,6 +84,12 @@ const OF_JOURNALS: [Old; 2] = [
                  AND position = CAST(rtrim(rtrim(substr(call_id, 38), '0123456789'), ':') AS BIGINT))"),
 ];
 
+const OF_SIGN_INS: [Old; 3] = [
+    ("token", "hash", "SELECT hash FROM token WHERE is_session = 1 AND expires_at < $2"),
+    ("ticket", "hash", "SELECT hash FROM ticket WHERE expires_at < $2"),
+    ("attempt", "expires_at < $2 AND name", "SELECT name FROM attempt WHERE expires_at < $2"),
+];
+
 const AUDIT: Old = (
     "audit",
     "(org, id)",
@@ -98,6 +107,18 @@ impl Store {
         self.forget(SENT_PARCELS, since).await
     }
 
+    /// The sessions, links and counts of tries that have expired, and the news that no reader can ask for.
+    pub async fn expired_forget(&self) -> Result<()> {
+        let news = format!(
+            "SELECT feed.org, feed.version FROM feed_head head CROSS JOIN feed WHERE feed.org = head.org AND feed.version < head.version - {}",
+            feed::KEPT * 2
+        );
+        for old in OF_SIGN_INS.into_iter().chain([("feed", "(org, version)", news.as_str())]) {
+            self.forget(old, Timestamp::now()).await?;
+        }
+        Ok(())
+    }
+
     /// Each tree of tasks that ended before `since`, and each conversation that has no other.
     pub async fn conversations_forget(&self, since: Timestamp) -> Result<()> {
         for old in OF_TASKS {
@@ -106,7 +127,7 @@ impl Store {
         while self.has_any(IDLE_CONVERSATIONS, since).await? {
             self.writer.write(ForgetConversations(since)).await?;
         }
-        for old in OF_SANDBOXES.into_iter().chain(OF_JOURNALS) {
+        for old in OF_CONVERSATIONS.into_iter().chain(OF_JOURNALS) {
             self.forget(old, since).await?;
         }
         Ok(())
@@ -126,7 +147,7 @@ impl Store {
     }
 
     /// Looks first, so that an idle server writes nothing.
-    async fn forget(&self, (table, key, old): Old, since: Timestamp) -> Result<()> {
+    async fn forget(&self, (table, key, old): Old<'_>, since: Timestamp) -> Result<()> {
         while self.has_any(old, since).await? {
             let delete =
                 format!("DELETE FROM {table} WHERE {key} IN ({old} LIMIT {FORGET_AT_ONCE})");

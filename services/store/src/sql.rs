@@ -93,6 +93,11 @@ impl Sql {
             .and("id <", period.end.map(Timestamp::first_id).as_deref())
     }
 
+    /// A plan that suits a common value, or a small table, scans the whole table for another.
+    pub(crate) fn planned_anew(self) -> Self {
+        Self { reuse_plan: false, ..self }
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         self.values.iter().try_for_each(|value| match value {
             Value::Text(Some(text)) => check_text(text),
@@ -175,11 +180,9 @@ impl Store {
             sql = sql.then(&format!("AND ({}) {past} ({places})", columns.join(", ")));
             sql = after.split('\n').fold(sql, Sql::bind);
         }
-        // A plan that suits a common value scans the whole table for a rare one.
-        sql.reuse_plan = false;
         let sorted = Vec::from_iter(columns.iter().map(|column| format!("{column} {direction}")));
         let limit = u32::from(paging.size) + 1;
-        let sql = sql.then(&format!("ORDER BY {} LIMIT {limit}", sorted.join(", ")));
+        let sql = sql.then(&format!("ORDER BY {} LIMIT {limit}", sorted.join(", "))).planned_anew();
 
         let keyed = move |row: AnyRow| {
             let key = columns.iter().map(|column| row.try_get::<String, _>(*column));

@@ -1,18 +1,18 @@
-//! Bearer tokens, which are known here only by their hashes.
+//! Bearer tokens and sessions, which are known here only by their hashes.
 
 use std::collections::BTreeSet;
 
-use dispatchd_domain::{Audit, Page, Paging, Result, Scope, Timestamp, TokenId};
+use dispatchd_domain::{Audit, Page, Paging, Principal, Result, Scope, Timestamp, TokenId};
 use sqlx::{Row, any::AnyRow};
 
 use crate::{
     Store,
     json::Columns,
+    password::void_tickets,
     sql::{Order, Sql},
 };
 
-const SELECT: &str =
-    "SELECT org, id, subject, scopes, description, created_at, expires_at, revoked_at FROM token";
+const SELECT: &str = "SELECT org, id, subject, scopes, description, created_at, expires_at, revoked_at, is_session FROM token";
 
 #[derive(Debug)]
 pub struct Token {
@@ -24,24 +24,25 @@ pub struct Token {
     pub created_at: Timestamp,
     pub expires_at: Option<Timestamp>,
     pub revoked_at: Option<Timestamp>,
+    /// Whether it is for a cookie, and not for the `Authorization` header.
+    pub is_session: bool,
 }
 
 impl Store {
     pub async fn token_create(&self, token: &Token, hash: &str, audit: Audit) -> Result<()> {
-        let scopes = Vec::from_iter(token.scopes.iter().map(|scope| scope.as_str())).join(" ");
-        let insert = Sql::new(
-            "INSERT INTO token (hash, org, id, subject, scopes, description, created_at, expires_at)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
-        )
-        .bind(hash)
-        .bind(token.org.as_str())
-        .bind(token.id.as_str())
-        .bind(token.subject.as_str())
-        .bind(scopes.as_str())
-        .bind(token.description.as_str())
-        .bind(token.created_at.0)
-        .bind(token.expires_at.map(|at| at.0));
-        self.change(insert, [], audit).await.map(drop)
+        self.change(insert(token, hash), [], audit).await.map(drop)
+    }
+
+    /// Gives `false` if `password`, the hash that was checked, has been replaced meanwhile.
+    pub async fn session_create(
+        &self,
+        token: &Token,
+        hash: &str,
+        password: Option<&str>,
+        audit: Audit,
+    ) -> Result<bool> {
+        let unchanged = hold(&token.org, &token.subject).and("password =", password);
+        self.change(unchanged, [insert(token, hash)], audit).await
     }
 
     pub async fn token_by_hash(&self, hash: &str) -> Result<Option<Token>> {
@@ -59,8 +60,29 @@ impl Store {
         subject: Option<&str>,
         paging: &Paging,
     ) -> Result<Page<Token>> {
-        let sql = Sql::new(SELECT).then("WHERE org = $1").bind(org).and("subject =", subject);
+        let sql = Sql::new(SELECT)
+            .then("WHERE org = $1 AND is_session = 0")
+            .bind(org)
+            .and("subject =", subject);
         self.page(sql, Order::Falling(&["id"]), paging, token).await
+    }
+
+    /// Those that have not ended, the newest first.
+    pub async fn session_list(&self, who: &Principal, paging: &Paging) -> Result<Page<Token>> {
+        let sql = Sql::new(SELECT).then("WHERE org = $1 AND subject = $2 AND is_session = 1 AND revoked_at IS NULL AND expires_at > $3");
+        let sql = sql.bind(who.org.as_str()).bind(who.subject.as_str()).bind(Timestamp::now().0);
+        self.page(sql, Order::Falling(&["id"]), paging, token).await
+    }
+
+    /// Their links end too.
+    pub async fn sessions_end(&self, who: &Principal, audit: Audit) -> Result<()> {
+        self.change(
+            hold(&who.org, &who.subject),
+            [end_sessions(who), void_tickets(&who.org, &who.subject)],
+            audit,
+        )
+        .await
+        .map(drop)
     }
 
     /// One that is revoked already stays as it is.
@@ -72,6 +94,29 @@ impl Store {
         let revoke = revoke.bind(token.org.as_str()).bind(token.id.as_str()).bind(at.0);
         self.change(revoke, [], audit).await.map(|_| token)
     }
+}
+
+/// Locks the member's row, so that opening a session and ending them all come one after the other.
+fn hold(org: &str, subject: &str) -> Sql {
+    Sql::new("UPDATE member SET password = password WHERE org = $1 AND subject = $2")
+        .bind(org)
+        .bind(subject)
+}
+
+fn insert(token: &Token, hash: &str) -> Sql {
+    let scopes = Vec::from_iter(token.scopes.iter().map(|scope| scope.as_str())).join(" ");
+    Sql::new(
+        "INSERT INTO token (hash, org, id, subject, scopes, description, created_at, expires_at, is_session)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
+    )
+    .bind(hash).bind(token.org.as_str()).bind(token.id.as_str()).bind(token.subject.as_str()).bind(scopes.as_str())
+    .bind(token.description.as_str()).bind(token.created_at.0).bind(token.expires_at.map(|at| at.0)).bind(i64::from(token.is_session))
+}
+
+pub(crate) fn end_sessions(who: &Principal) -> Sql {
+    Sql::new("DELETE FROM token WHERE org = $1 AND subject = $2 AND is_session = 1")
+        .bind(who.org.as_str())
+        .bind(who.subject.as_str())
 }
 
 fn token(row: AnyRow) -> sqlx::Result<Token> {
@@ -86,5 +131,6 @@ fn token(row: AnyRow) -> sqlx::Result<Token> {
         created_at: Timestamp(row.try_get("created_at")?),
         expires_at: row.time("expires_at")?,
         revoked_at: row.time("revoked_at")?,
+        is_session: row.flag("is_session")?,
     })
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use dispatchd_domain::ConversationId;
+use dispatchd_domain::{ConversationId, News};
 use serde::Serialize;
 use sqlx::{AnyConnection, AssertSqlSafe, Executor, any::AnyRow};
 
@@ -19,6 +19,8 @@ pub(crate) struct Tx<'a> {
     pub(crate) has_posted: bool,
     /// What has yet to be added to each ledger.
     pub(crate) charges: BTreeMap<Ledger, f64>,
+    /// What has yet to be added to each organization's feed.
+    pub(crate) news: BTreeMap<String, Vec<News>>,
     unsent_begin: Option<&'static str>,
     deferred: Vec<(&'static Bulk, Rows)>,
 }
@@ -31,6 +33,7 @@ impl<'a> Tx<'a> {
             postgres,
             has_posted: false,
             charges: BTreeMap::new(),
+            news: BTreeMap::new(),
             unsent_begin: None,
             deferred: Vec::new(),
         }

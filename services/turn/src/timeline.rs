@@ -14,6 +14,8 @@ pub struct Moment {
     /// `None` for a call that has no result yet.
     pub end: Option<Timestamp>,
     pub deed: Deed,
+    /// What a model said along with its calls.
+    pub aside: String,
 }
 
 #[derive(Debug, PartialEq)]
@@ -22,7 +24,7 @@ pub enum Deed {
     Call { call: ToolCall, child: Option<TaskId>, result: Option<CallResult> },
 }
 
-/// Each task's moments, from a whole journal with the time at which each entry was stored.
+/// Each task's moments, from a journal with the time at which each entry was stored. It may begin at a compaction.
 pub fn timelines(
     conversation: ConversationId,
     journal: &[(Timestamp, Entry)],
@@ -38,7 +40,8 @@ pub fn timelines(
         match entry {
             Entry::Replied(reply) => {
                 let deed = Deed::Model(reply.usage);
-                moments.push(Moment { start: free_since, end: Some(*at), deed });
+                let aside = if reply.calls.is_empty() { String::new() } else { reply.text.clone() };
+                moments.push(Moment { start: free_since, end: Some(*at), deed, aside });
                 first_call = moments.len();
                 moments.extend(begun(&reply.calls, *at));
                 free_since = Some(*at);
@@ -65,7 +68,12 @@ pub fn timelines(
             }
             Entry::Unanswered { usage, .. } | Entry::Compacted { usage, .. } => {
                 let deed = Deed::Model(*usage);
-                moments.push(Moment { start: free_since.replace(*at), end: Some(*at), deed });
+                moments.push(Moment {
+                    start: free_since.replace(*at),
+                    end: Some(*at),
+                    deed,
+                    aside: String::new(),
+                });
             }
             Entry::Resumed { index: None, .. } => free_since = Some(*at),
             Entry::Ended { .. } | Entry::SetAside { .. } if turn.request().is_none() => {
@@ -91,6 +99,7 @@ fn begun(calls: &[ToolCall], at: Timestamp) -> impl Iterator<Item = Moment> {
         start: Some(at),
         end: None,
         deed: Deed::Call { call: call.clone(), child: None, result: None },
+        aside: String::new(),
     })
 }
 

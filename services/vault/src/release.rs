@@ -23,6 +23,8 @@ pub enum Purpose<'a> {
     Model,
     /// The same, for the remote agent of this name.
     Connection(&'a str),
+    /// The same, for a provider at which people sign in.
+    SignIn,
 }
 
 impl Purpose<'_> {
@@ -30,7 +32,7 @@ impl Purpose<'_> {
     fn local_recipient(self) -> &'static str {
         match self {
             Self::Action { action, .. } if action == BuiltIn::DbQuery.name() => "a database",
-            Self::Action { .. } | Self::Model | Self::Connection(_) => "a command",
+            Self::Action { .. } | Self::Model | Self::Connection(_) | Self::SignIn => "a command",
         }
     }
 }
@@ -107,6 +109,7 @@ impl Vault {
             let record = match purpose {
                 Purpose::Action { app, action } => record.with("for", format!("{app}/{action}")),
                 Purpose::Model => record.with("for", "a model"),
+                Purpose::SignIn => record.with("for", "a sign-in"),
                 Purpose::Connection(name) => record.with("for", format!("the connection {name}")),
             };
             let found = async {
@@ -196,6 +199,7 @@ impl Vault {
         let app = match purpose {
             Purpose::Action { app, .. } => app,
             Purpose::Model => return self.services_own(workspace, "The model", name).await,
+            Purpose::SignIn => return self.services_own(workspace, "Signing in", name).await,
             Purpose::Connection(agent) => {
                 return self
                     .services_own(workspace, &format!("The connection {agent}"), name)

@@ -8,9 +8,11 @@ use serde::Deserialize;
 use url::{Host, Url};
 
 use crate::{
+    Login, LoginKind, SignIn,
     app::check_name,
     document::{Document, pointer},
     problem::{Flaw, flaw, unknown},
+    sign_in::{ClientFile, ProxyFile, SessionsFile},
 };
 
 /// Each is named by their subject: an email in lower case, or `service:NAME`.
@@ -24,6 +26,7 @@ pub struct People {
     pub issuer: Option<Issuer>,
     /// The service account that each `sub` of the issuer stands for.
     pub oidc_subjects: BTreeMap<String, String>,
+    pub sign_in: SignIn,
 }
 
 /// An OpenID Connect provider whose JWTs are trusted.
@@ -56,8 +59,18 @@ pub(crate) struct ServiceAccountFile {
 pub(crate) struct AuthFile {
     /// A list of the email domains whose people may join, such as [example.com].
     domains: Option<Vec<String>>,
-    /// An identity provider whose JWTs are taken: a map with `issuer` and `clientId` or `audience`.
-    pub(crate) oidc: Option<OidcFile>,
+    /// An identity provider: a map with `issuer` and `clientId` or `audience`. Its JWTs are taken, and with `clientSecret` people sign in there.
+    oidc: Option<OidcFile>,
+    /// Signing in with Google: a map with `clientId` and `clientSecret`.
+    google: Option<ClientFile>,
+    /// Signing in with GitHub: a map with `clientId` and `clientSecret`.
+    github: Option<ClientFile>,
+    /// A proxy that signs people in before they get here: a map with `header` and `from`.
+    proxy: Option<ProxyFile>,
+    /// false leaves only the other ways to sign in.
+    passwords: Option<bool>,
+    /// A map with `lifetime` or `domain`.
+    sessions: Option<SessionsFile>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -70,10 +83,39 @@ pub(crate) struct OidcFile {
     client_id: Option<String>,
     /// The `aud` that a token must have. The default is `clientId`.
     audience: Option<String>,
+    /// Its secret there, such as ${keys.NAME} or ${env.NAME}.
+    client_secret: Option<String>,
+    /// The claim that lists a person's groups, such as groups.
+    groups_claim: Option<String>,
+    /// What its button calls it, such as Okta.
+    name: Option<String>,
 }
 
 impl OidcFile {
-    pub(crate) fn resolve(self, document: &mut Document<'_>) -> Option<Issuer> {
+    fn login(&self, document: &mut Document<'_>) -> Option<Login> {
+        let Some(client_secret) = self.client_secret.clone() else {
+            if self.groups_claim.is_some() && !document.has_errors {
+                document.error(
+                    "/auth/oidc/groupsClaim",
+                    flaw("groups are read when a person signs in", "Add `clientSecret`."),
+                );
+            }
+            return None;
+        };
+        let client = ClientFile {
+            client_id: self.client_id.clone().unwrap_or_default(),
+            client_secret,
+            url: Some(self.issuer.clone()),
+        };
+        let login = client.resolve(LoginKind::Oidc, document)?;
+        Some(Login {
+            name: self.name.clone().unwrap_or(login.name),
+            groups_claim: self.groups_claim.clone(),
+            ..login
+        })
+    }
+
+    fn resolve(self, document: &mut Document<'_>) -> Option<Issuer> {
         let url = self.issuer.trim().to_owned();
         if !Url::parse(&url).is_ok_and(|url| is_secure(&url)) {
             let remedy =
@@ -147,7 +189,30 @@ impl People {
 }
 
 impl AuthFile {
-    pub(crate) fn domains(self, document: &mut Document<'_>) -> Option<BTreeSet<String>> {
+    /// All but the people whom the file names.
+    pub(crate) fn resolve(self, document: &mut Document<'_>) -> People {
+        let logins = [
+            self.oidc.as_ref().and_then(|oidc| oidc.login(document)),
+            self.google.and_then(|google| google.resolve(LoginKind::Google, document)),
+            self.github.and_then(|github| github.resolve(LoginKind::GitHub, document)),
+        ];
+        let sign_in = SignIn {
+            has_passwords: self.passwords.unwrap_or(true),
+            logins: logins.into_iter().flatten().collect(),
+            proxy: self.proxy.map(|proxy| proxy.resolve(document)),
+            ..self.sessions.unwrap_or_default().resolve(document)
+        };
+        let (issuer, domains) = (
+            self.oidc.and_then(|oidc| oidc.resolve(document)),
+            Self::domains(self.domains, document),
+        );
+        People { domains, issuer, sign_in, ..People::default() }
+    }
+
+    fn domains(
+        listed: Option<Vec<String>>,
+        document: &mut Document<'_>,
+    ) -> Option<BTreeSet<String>> {
         // An emptied list must not open the door to everyone.
         if document.value.pointer("/auth/domains").is_some_and(serde_json::Value::is_null) {
             let remedy = "List the domains, write [] to let nobody join, or remove the key.";
@@ -155,15 +220,18 @@ impl AuthFile {
         }
         let domain = |(n, text): (usize, String)| {
             let domain = text.trim().trim_start_matches('@').to_lowercase();
-            let fits = domain.split('.').all(|label| {
-                !label.is_empty() && label.chars().all(|c| c.is_alphanumeric() || c == '-')
-            });
+            let fits = is_domain(&domain);
             let remedy = "Write each in full, such as example.com. There are no wildcards.";
             let not_one = || flaw(format!("`{text}` is not a domain"), remedy);
             document.check(&pointer("/auth/domains", n), fits.then_some(domain).ok_or_else(not_one))
         };
-        Some(self.domains?.into_iter().enumerate().filter_map(domain).collect())
+        Some(listed?.into_iter().enumerate().filter_map(domain).collect())
     }
+}
+
+pub(crate) fn is_domain(text: &str) -> bool {
+    text.split('.')
+        .all(|label| !label.is_empty() && label.chars().all(|c| c.is_alphanumeric() || c == '-'))
 }
 
 /// `*@example.com` is a valid address, but whoever writes it means a pattern, and there are none.

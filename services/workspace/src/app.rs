@@ -6,12 +6,14 @@ use std::{
     sync::Arc,
 };
 
-use dispatchd_domain::{AppName, BuiltIn, JobSpec, Performer, SecretName, SecretNeed};
+use dispatchd_domain::{
+    AppName, BuiltIn, Code, JobSpec, Performer, Result, SecretName, SecretNeed, abridge,
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
-    Action, Allow, FileKind, Loader, OwnPostgres, Profile, Resources, SandboxSettings,
+    Action, Allow, FileKind, Loader, OwnPostgres, Pages, Profile, Resources, SandboxSettings,
     config::Config,
     database::{DatabaseFile, DatabaseKey},
     document::Document,
@@ -46,6 +48,7 @@ pub struct App {
     pub migrations: Vec<Migration>,
     pub own_postgres: Option<OwnPostgres>,
     pub sandbox: SandboxSettings,
+    pub pages: Pages,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -81,6 +84,16 @@ pub(crate) struct FrontMatter {
 }
 
 impl App {
+    pub fn action(&self, name: &str) -> Result<&Arc<Action>> {
+        self.actions.get(name).ok_or_else(|| {
+            Code::NotFound.because(format!(
+                "The app {} has no action named {:?}.",
+                self.name,
+                abridge(name, 80)
+            ))
+        })
+    }
+
     fn empty(name: AppName, folder: PathBuf, connections: &BTreeSet<String>) -> Self {
         Self {
             connections: if name.is_dispatch() { connections.clone() } else { BTreeSet::new() },
@@ -101,6 +114,7 @@ impl App {
             tools_off: toolset::off_by_default(),
             own_postgres: None,
             sandbox: SandboxSettings::default(),
+            pages: Pages::default(),
             migrations: Vec::new(),
         }
     }
@@ -201,7 +215,7 @@ impl Loader<'_> {
         let listing = self.list(&folder.path);
         self.warn_of_unread(
             &listing,
-            &["skill", "agent", "job", "eval", "pages", "public", "action", "migration"],
+            &["skill", "agent", "job", "eval", "page", "public", "action", "migration"],
         );
         match listing.find("AGENTS.md") {
             Some(file) => {
@@ -218,6 +232,7 @@ impl Loader<'_> {
         }
         app.actions.extend(self.actions(&listing, &app.allow, config));
         app.sandbox.seed = self.seed(&listing);
+        app.pages = self.pages(&listing);
         app.profiles = self.profiles(&listing, config);
         app.resources = self.resources(&folder.path, &listing);
         app.jobs = self.jobs(&listing, &app, config);

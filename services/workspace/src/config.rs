@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    Channel, ChannelSettings, DeclaredKey, Env, FileKind, JsonTemplate, Limits, Loader,
+    Channel, ChannelSettings, DeclaredKey, Env, FileKind, JsonTemplate, Limits, Loader, LoginKind,
     ModelChoice, People, Template,
     access::{AuthFile, ServiceAccountFile, emails},
     app::check_name,
@@ -40,7 +40,7 @@ pub(crate) struct ConfigFile {
     groups: Option<BTreeMap<String, Vec<String>>>,
     /// Programs by name, each with its groups. `dispatchd tokens create --user service:NAME` gives one a token.
     service_accounts: Option<BTreeMap<String, Option<ServiceAccountFile>>>,
-    /// Who may join, and whose tokens are trusted: a map with `domains` or `oidc`.
+    /// Who may join, and how they sign in: a map with `domains`, `oidc`, `google`, `github`, `proxy`, `passwords` or `sessions`.
     auth: Option<AuthFile>,
     /// Secrets by name, for ${keys.NAME}: the same as `dispatchd secrets set` and `secrets grant`.
     keys: Option<BTreeMap<String, KeyFile>>,
@@ -104,7 +104,13 @@ impl Loader<'_> {
         if let Some(choice) = choice {
             choice.replace_default(&mut document.value);
         }
-        document.keep_spelling(&["/channels", "/auth/oidc", "/serviceAccounts"]);
+        document.keep_spelling(&[
+            "/channels",
+            "/auth/oidc",
+            "/auth/google",
+            "/auth/github",
+            "/serviceAccounts",
+        ]);
         warn_of_written_keys(&mut document);
         let mut vaulted = take_vaulted_keys(&mut document);
         substitute_env(&mut document, self.env);
@@ -132,10 +138,9 @@ impl Loader<'_> {
             let members = emails(&mut document, &pointer("/groups", &name), &members);
             (name, members)
         });
-        let mut people = People { admins, groups: groups.collect(), ..People::default() };
-        let mut auth = file.auth.unwrap_or_default();
-        people.issuer = auth.oidc.take().and_then(|oidc| oidc.resolve(&mut document));
-        people.domains = auth.domains(&mut document);
+        let groups = groups.collect();
+        let mut people =
+            People { admins, groups, ..file.auth.unwrap_or_default().resolve(&mut document) };
         for (name, account) in file.service_accounts.unwrap_or_default() {
             people.add_service_account(&mut document, &name, account.unwrap_or_default());
         }
@@ -184,6 +189,7 @@ fn warn_of_written_keys(document: &mut Document<'_>) {
     let models = document.value["models"].as_object().into_iter().flatten();
     let mut places = channel_credentials(&document.value);
     places.extend(models.map(|(name, _)| pointer("/models", name) + "/apiKey"));
+    places.extend(LoginKind::ALL.map(LoginKind::secret_place));
     for place in places {
         if document
             .value
@@ -214,14 +220,15 @@ fn substitute_env(document: &mut Document<'_>, env: &Env) {
         let is_of_channel = place.starts_with("/channels/")
             && (place.matches('/').count() == 3
                 || CredentialKey::ALL.iter().any(|key| place.ends_with(&key.place())));
-        if is_of_channel && secret_named(text).is_some() {
+        let is_of_login = LoginKind::ALL.iter().any(|kind| kind.secret_place() == place);
+        if (is_of_channel || is_of_login) && secret_named(text).is_some() {
             return Template::text(text);
         }
         let parsed = Template::parse_with_env(text, env, |_, _| ()).and_then(|template| {
             match template.variables().next() {
                 Some(path) => Err(flaw(
                     format!("`${{{}}}` has no value here", path.join(".")),
-                    "This file takes ${env.NAME} anywhere, and ${keys.NAME} as the whole of a model's `apiKey` or of a channel's credential.",
+                    "This file takes ${env.NAME} anywhere, and ${keys.NAME} as the whole of a model's `apiKey`, of a `clientSecret` or of a channel's credential.",
                 )),
                 None => Ok(template.clone()),
             }

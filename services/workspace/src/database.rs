@@ -109,6 +109,7 @@ impl DatabaseKey {
                 idempotent: false,
                 agent_tool: true,
                 artifact: false,
+                chat_ui: None,
                 allow: Allow::Everyone,
                 public: None,
                 gate: None,

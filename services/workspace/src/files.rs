@@ -15,6 +15,9 @@ use crate::{
     problem::{Flaw, flaw},
 };
 
+/// A link that leads back up would otherwise be followed for good.
+const MAX_DEPTH: usize = 16;
+
 pub(crate) struct Files {
     pub(crate) root: PathBuf,
     pub(crate) max_bytes: usize,
@@ -100,7 +103,7 @@ impl Listing {
 }
 
 /// What editors, archivers and interpreters leave behind. Backups go by their own extensions.
-fn is_litter(name: &str) -> bool {
+pub(crate) fn is_litter(name: &str) -> bool {
     name.starts_with(['.', '#', '~'])
         || name.ends_with('~')
         || matches!(name, "__MACOSX" | "__pycache__" | "@eaDir")
@@ -137,6 +140,39 @@ impl Loader<'_> {
         Listing(listing)
     }
 
+    /// Each file below `top`, by its path from there, with its bytes as they are.
+    pub(crate) fn tree(
+        &mut self,
+        top: &str,
+        is_wanted: fn(&str) -> bool,
+    ) -> Vec<(String, Vec<u8>)> {
+        let (mut files, mut folders) = (Vec::new(), vec![(top.to_owned(), 0)]);
+        while let Some((folder, depth)) = folders.pop() {
+            if depth > MAX_DEPTH {
+                let remedy = "Move it up, or remove the link that leads round in a circle.";
+                self.problems.reject(
+                    &folder,
+                    flaw(format!("it lies more than {MAX_DEPTH} folders deep"), remedy),
+                );
+                break;
+            }
+            for entry in self.list_where(&folder, is_wanted).0 {
+                if entry.is_folder {
+                    folders.push((entry.path, depth + 1));
+                    continue;
+                }
+                match self.bytes(&entry.path) {
+                    Ok(bytes) => {
+                        self.files.depend_on([entry.path.as_bytes(), &bytes].concat());
+                        files.push((entry.path[top.len() + 1..].to_owned(), bytes));
+                    }
+                    Err(flaw) => self.problems.reject(&entry.path, flaw),
+                }
+            }
+        }
+        files
+    }
+
     /// The entries of the folder `name` in `parent`, if there is one.
     pub(crate) fn list_inside(&mut self, parent: &Listing, name: &str) -> Listing {
         parent.find(name).map(|folder| self.list(&folder.path)).unwrap_or_default()
@@ -148,7 +184,7 @@ impl Loader<'_> {
         {
             let unread = flaw(
                 "dispatchd does not read this folder",
-                "It reads connections/, skills/, instructions/ and context/ at the top. In apps/APP/ it reads those last three, actions/, agents/, jobs/, evals/, migrations/ and sandbox/.",
+                "It reads connections/, skills/, instructions/ and context/ at the top. In apps/APP/ it reads those last three, actions/, agents/, jobs/, evals/, migrations/, pages/ and sandbox/.",
             );
             self.problems.add(Severity::Warning, &entry.path, 1, unread);
         }

@@ -20,6 +20,7 @@ mod keys;
 mod limits;
 mod model;
 mod network;
+mod pages;
 mod problem;
 mod profile;
 mod resource;
@@ -29,6 +30,7 @@ mod schedule;
 mod schema;
 mod script;
 mod shape;
+mod sign_in;
 mod sql;
 mod substitution;
 mod template;
@@ -44,7 +46,7 @@ use dispatchd_domain::{AppName, Budget, Code, JobSpec, Origin, Result, SecretNam
 
 pub use access::{Allow, Issuer, People, is_loopback, is_secure};
 pub use action::{
-    Action, Body, CommandRunner, Gate, HttpRunner, Runner, ScriptRunner, Source, SqlRunner,
+    Action, Body, ChatUi, CommandRunner, Gate, HttpRunner, Runner, ScriptRunner, Source, SqlRunner,
     Statement,
 };
 pub use app::{App, Migration, is_plain_name};
@@ -63,6 +65,7 @@ pub use keys::{DeclaredKey, KeySource};
 pub use limits::{Limits, parse_span};
 pub use model::{Model, ModelChoice, Price, Provider, Remote};
 pub use network::{Grant, HostPattern, Network};
+pub use pages::{PageFile, Pages};
 pub use problem::{Problem, Severity};
 pub use profile::Profile;
 pub use resource::{Checked, Resource, Resources, with_enabled};
@@ -72,6 +75,7 @@ pub use schedule::{Clock, Schedule};
 pub use schema::{Kind, Schema, fields_from_text};
 pub use script::{Rule, Script};
 pub use shape::FileKind;
+pub use sign_in::{Login, LoginKind, Proxy, SignIn};
 pub use sql::positional;
 pub use template::{JsonTemplate, Template};
 
@@ -128,7 +132,7 @@ impl Workspace {
         Loaded { workspace: workspace.filter(|_| sound), problems, stamps: loader.files.stamps() }
     }
 
-    /// The secrets that its actions, models, channels and connections use and that `keys` does not declare.
+    /// The secrets that its actions, models, channels, connections and sign-in use and that `keys` does not declare.
     pub fn stored_secrets(&self) -> impl Iterator<Item = &SecretName> {
         let of_models = self.models.values().filter_map(|model| match model {
             Model::Remote(remote) => remote.vaulted_key.as_ref(),
@@ -140,7 +144,8 @@ impl Workspace {
             .flat_map(|app| app.secrets())
             .chain(of_models)
             .chain(self.channels.values().flat_map(Channel::secrets).map(|(_, name)| name))
-            .chain(self.connections.values().flat_map(Connection::secrets));
+            .chain(self.connections.values().flat_map(Connection::secrets))
+            .chain(self.people.sign_in.secrets());
         used.filter(|name| !self.keys.contains_key(name))
     }
 

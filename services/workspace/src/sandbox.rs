@@ -14,9 +14,6 @@ use crate::{
     substitution::Substitution,
 };
 
-/// A link that leads back up would otherwise be followed for good.
-const MAX_SEED_DEPTH: usize = 16;
-
 #[derive(Debug, Default)]
 pub struct SandboxSettings {
     pub network: Network,
@@ -93,43 +90,16 @@ impl SandboxFile {
 }
 
 impl Loader<'_> {
-    /// Dotfiles belong to it, and its bytes stay as they are.
+    /// Dotfiles belong to it.
     pub(crate) fn seed(&mut self, app: &Listing) -> Vec<SeedFile> {
-        let (mut seed, Some(top)) = (Vec::new(), app.find("sandbox")) else { return Vec::new() };
-        let mut folders = vec![(top.path.clone(), 0)];
-        while let Some((folder, depth)) = folders.pop() {
-            if depth > MAX_SEED_DEPTH {
-                let remedy = "Move it up, or remove the link that leads round in a circle.";
-                self.problems.reject(
-                    &folder,
-                    flaw(format!("it lies more than {MAX_SEED_DEPTH} folders deep"), remedy),
-                );
-                break;
-            }
-            // A mounted ConfigMap keeps its own copies under names that start with two dots.
-            for entry in
-                self.list_where(&folder, |name| !name.starts_with("..") && name != ".DS_Store").0
-            {
-                if entry.is_folder {
-                    folders.push((entry.path, depth + 1));
-                    continue;
-                }
-                let Ok(bytes) =
-                    self.bytes(&entry.path).map_err(|flaw| self.problems.reject(&entry.path, flaw))
-                else {
-                    continue;
-                };
-                self.files.depend_on([entry.path.as_bytes(), &bytes].concat());
-                let mode = fs::metadata(self.files.root.join(&entry.path))
-                    .map_or(0, |file| file.permissions().mode());
-                let path = entry.path[top.path.len() + 1..].to_owned();
-                seed.push(SeedFile {
-                    path,
-                    is_program: mode & 0o100 != 0 || bytes.starts_with(b"#!"),
-                    bytes,
-                });
-            }
-        }
-        seed
+        let Some(top) = app.find("sandbox") else { return Vec::new() };
+        // A mounted ConfigMap keeps its own copies under names that start with two dots.
+        let files = self.tree(&top.path, |name| !name.starts_with("..") && name != ".DS_Store");
+        let seed = |(path, bytes): (String, Vec<u8>)| {
+            let file = fs::metadata(self.files.root.join(&top.path).join(&path));
+            let mode = file.map_or(0, |file| file.permissions().mode());
+            SeedFile { path, is_program: mode & 0o100 != 0 || bytes.starts_with(b"#!"), bytes }
+        };
+        files.into_iter().map(seed).collect()
     }
 }

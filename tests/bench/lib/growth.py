@@ -334,7 +334,33 @@ def computer(on_postgres):
             report(f"{shape}: after a restart", turn("bash echo 1", 1, contextId=shape))
 
 
-for measure in [parked, long, queued, working, streams, sizes, check, jobs, resources, computer]:
+def changes(on_postgres):
+    """From a write on one node to each of many streams on another. SQLite has only one node."""
+    site = Site(on_postgres, GATED)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    with site.serving(), contextlib.ExitStack() as stack:
+        writer, headers = http.client.HTTPConnection(site.address), {"authorization": "Bearer token"}
+        if on_postgres:
+            stack.enter_context(site.serving())
+        readers = []
+        for count in [1, 1000]:
+            while len(readers) < count:
+                connection = stack.enter_context(contextlib.closing(http.client.HTTPConnection(site.address)))
+                connection.request("GET", "/events", headers=headers)
+                readers.append(connection.getresponse())
+            times = []
+            for n in range(50):
+                time.sleep(n % 10 / 50)
+                began = time.perf_counter()
+                writer.request("PUT", f"/state/k{n}", b"1", headers)
+                writer.getresponse().read()
+                for reader in readers:
+                    next(line for line in reader if f'"k{n}"'.encode() in line)
+                times.append((time.perf_counter() - began) * 1000)
+            print(f"{site.engine:9} {count:5} streams: median {statistics.median(times):.0f} ms, most {max(times):.0f} ms")
+
+
+for measure in [changes, parked, long, queued, working, streams, sizes, check, jobs, resources, computer]:
     if measure.__name__ in CHOSEN or not CHOSEN:
         for on_postgres in [False, True]:
             measure(on_postgres)

@@ -1,6 +1,6 @@
-"""Fills the audit log, the tasks and the events by SQL, and times pages of the admin API and of A2A.
+"""Fills the audit log, the tasks and the events by SQL, and times pages of the admin API, of A2A and of the inbox.
 
-Arguments: PROGRAM FOLDER POSTGRES [admin] [a2a].
+Arguments: PROGRAM FOLDER POSTGRES [admin] [a2a] [threads].
 Each filter matches 100 rows that are spread over the whole table, which is the worst case for a scan.
 """
 
@@ -8,6 +8,7 @@ import base64
 import http.client
 import itertools
 import json
+import re
 import sqlite3
 import statistics
 import subprocess
@@ -119,6 +120,35 @@ def admin_pages(addresses, size):
     return ((name, rows_from(method), request) for name, method, request in pages(channel, size))
 
 
+def fill_threads(size, on_postgres):
+    """Each is the caller's, with two messages."""
+    millis = f"lpad(to_hex({START_MS} + n), 12, '0')" if on_postgres else f"printf('%012x', {START_MS} + n)"
+    rows = f"""(WITH RECURSIVE counted(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM counted WHERE n + 1 < {2 * size})
+               SELECT n, substr({millis}, 1, 8) || '-' || substr({millis}, 9) || '-7000-8000-000000000000' AS id
+               FROM counted) AS numbered"""
+    return f"""
+        INSERT INTO task
+            (id, org, subject, app, conversation_id, root_id, state, created_at, updated_at, title, request, outcome)
+        SELECT id, 'default', 'owner', 'dispatch', 'c' || (n / 2), id, 'completed', n, n, 'A title', '{REQUEST}', '{OUTCOME}'
+        FROM {rows};
+        INSERT INTO conversation (id, org, subject, app, context_id, root_id, format, epoch, inbox_written, open_tasks)
+        SELECT 'c' || (n / 2), 'default', 'owner', 'dispatch', id, 'c' || (n / 2), 1, 1, 0, 0 FROM {rows} WHERE n % 2 = 0;
+    """
+
+
+def thread_pages(addresses, size):
+    connection = http.client.HTTPConnection(addresses["url"].removeprefix("http://"))
+
+    def page(query):
+        connection.request("GET", f"/threads?{query}", headers={"authorization": "Bearer token"})
+        return re.findall(r'href="/threads/c', connection.getresponse().read().decode())
+
+    yield "threads", page, ""
+    yield "threads, from the middle", page, f"after={id_of(size)}"
+    yield "threads of everyone", page, "of=everyone"
+    yield "threads by a common word", page, "q=done"
+
+
 def serve(fill, on_postgres, size):
     name = f"lists_{fill.__name__}_{int(on_postgres)}_{size}"
     workspace, env = Path(FOLDER) / name, {"DISPATCHD_ADMIN_TOKEN": "token", "RUST_LOG": "error"}
@@ -129,7 +159,7 @@ def serve(fill, on_postgres, size):
         env["DATABASE_URL"] = f"{POSTGRES.rsplit('/', 1)[0]}/{name}"
     subprocess.run([PROGRAM, "-w", workspace, "migrate"], env=env, check=True, stdout=subprocess.DEVNULL)
     if on_postgres:
-        load = ["-c", fill(size, True), "-c", "VACUUM ANALYZE audit, task, event"]
+        load = ["-c", fill(size, True), "-c", "VACUUM ANALYZE audit, task, event, conversation"]
         subprocess.run(["psql", "-Xq", "-v", "ON_ERROR_STOP=1", env["DATABASE_URL"], *load], check=True)
     else:
         sqlite3.connect(workspace / ".dispatchd/dispatchd.db").executescript(fill(size, False)).connection.close()
@@ -145,13 +175,17 @@ def milliseconds(method, request):
     return took * 1000
 
 
-LISTS = {"admin": (fill, admin_pages), "a2a": (fill_for_a2a, a2a_pages)}
-for (filling, listing), on_postgres in itertools.product(map(LISTS.get, CHOSEN or LISTS), [False, True]):
+LISTS = {
+    "admin": (fill, admin_pages, SIZES),
+    "a2a": (fill_for_a2a, a2a_pages, SIZES),
+    "threads": (fill_threads, thread_pages, [1000, 100_000]),
+}
+for (filling, listing, sizes), on_postgres in itertools.product(map(LISTS.get, CHOSEN or LISTS), [False, True]):
     servers = []
     try:
-        servers.extend(serve(filling, on_postgres, size) for size in SIZES)
+        servers.extend(serve(filling, on_postgres, size) for size in sizes)
         addresses = [json.loads(server.stdout.readline()) for server in servers]
-        for small, big in zip(*map(listing, addresses, SIZES), strict=True):
+        for small, big in zip(*map(listing, addresses, sizes), strict=True):
             rounds = [(milliseconds(*small[1:]), milliseconds(*big[1:])) for _ in range(200)]
             few, many = map(statistics.median, zip(*rounds, strict=True))
             engine = "Postgres" if on_postgres else "SQLite"

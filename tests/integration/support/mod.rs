@@ -6,6 +6,7 @@ pub(crate) mod platform;
 pub(crate) mod proxy;
 pub(crate) mod servers;
 mod site;
+mod window;
 #[macro_use]
 mod stage;
 pub(crate) mod stub;
@@ -22,6 +23,7 @@ pub(crate) use grpc::*;
 pub(crate) use site::*;
 pub(crate) use stage::Stage;
 pub(crate) use talk::*;
+pub(crate) use window::*;
 
 /// Makes two tests of an `async fn(Engine)`.
 macro_rules! on_both_engines {

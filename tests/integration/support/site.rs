@@ -282,7 +282,11 @@ impl Site {
             Some(control) => control,
             None => url().await,
         };
-        Server { client, admin: Grpc::new(&admin), process, log }
+        // All its lines come in one write.
+        let rest = String::from_utf8_lossy(lines.get_ref().buffer());
+        let setup_link =
+            rest.split_whitespace().find(|word| word.contains("/join/")).map(str::to_owned);
+        Server { client, admin: Grpc::new(&admin), setup_link, process, log }
     }
 
     pub(crate) async fn database(&self) -> AnyConnection {
@@ -368,6 +372,7 @@ pub(crate) struct Server {
     /// Calls as the owner.
     client: Client,
     pub(crate) admin: Grpc,
+    pub(crate) setup_link: Option<String>,
     pub(crate) process: Child,
     log: PathBuf,
 }

@@ -9,7 +9,7 @@ use dispatchd_turn::Turn;
 use futures::FutureExt;
 
 use super::Conversation;
-use crate::{Agents, outage::outlasting};
+use crate::{Agents, feed::with_news, outage::outlasting};
 
 /// How far the store and the actor have got with each other.
 #[derive(Default)]
@@ -70,10 +70,16 @@ impl Conversation {
     }
 
     pub(super) fn commit(&mut self, then: Ownership, ctx: &mut Context<Self>) {
+        let revision = self.seat.agents.revision();
         let step = Arc::new(Step {
             position: std::mem::replace(&mut self.progress.position, self.turn.position()),
             entries: std::mem::take(&mut self.decided.entries),
-            audits: std::mem::take(&mut self.decided.audits),
+            audits: self
+                .decided
+                .audits
+                .drain(..)
+                .map(|audit| with_news(&revision.workspace, audit))
+                .collect(),
             long_results: std::mem::take(&mut self.long_results),
             settlements: std::mem::take(&mut self.settlements),
             serving: self.turn.request().map(|request| request.task.clone()),

@@ -19,6 +19,8 @@ pub struct Edit<'a> {
     pub layer: Layer,
     pub path: &'a ResourcePath,
     pub change: Change<'a>,
+    /// The version that its author has seen, or 0 for none. If another has come since, it is refused.
+    pub base: Option<i64>,
     pub call: Option<&'a CallId>,
     pub audit: Audit,
 }
@@ -66,6 +68,7 @@ impl Agents {
         let resources = self.revision().workspace.limits.stored_resources;
         for _ in 0..TRIES {
             let (follows, text) = self.derive(edit, &id).await?;
+            let follows = self.unchanged(edit, &id).await?.or(follows);
             let version = match text {
                 Some(text) => Some(self.version_of(edit, &text).await?),
                 None => None,
@@ -87,6 +90,21 @@ impl Agents {
             "Too many others are changing {} just now. Try again in a moment.",
             edit.path
         )))
+    }
+
+    /// The version that an edit with a base must follow.
+    async fn unchanged(&self, edit: &Edit<'_>, id: &ResourceId) -> Result<Option<i64>> {
+        let Some(base) = edit.base else { return Ok(None) };
+        match self.store.resource_get(id, None).await?.map(|(record, _)| record) {
+            None => Ok(Some(0)),
+            Some(last) if last.version == base || (base == 0 && last.bytes.is_none()) => {
+                Ok(Some(last.version))
+            }
+            Some(last) => Err(Code::Conflict.because(format!(
+                "{} has changed {} meanwhile, so nothing was saved. It is now at version {}.",
+                last.author, edit.path, last.version
+            ))),
+        }
     }
 
     /// The next text, and the version that it depends on.

@@ -10,7 +10,7 @@ use dispatchd_store::{Charge, Estimate, Reserved};
 use jiff::{civil::Date, tz::TimeZone};
 
 use super::Sitting;
-use crate::outage::outlasting;
+use crate::{Agents, outage::outlasting};
 
 const FIRST_RETRY: Duration = Duration::from_millis(25);
 const SLOWEST_RETRY: Duration = Duration::from_secs(1);
@@ -85,12 +85,64 @@ pub(super) fn bill(prompt: &Prompt, gauge: Gauge, answer: &Result<Reply, Miss>) 
 
 fn ledger(budget: &Budget, request: &Request, today: Date) -> String {
     let whose = match budget.span {
-        Span::Task => request.root.to_string(),
-        Span::UserDay => format!("{today} {}", request.principal.subject),
-        Span::AppDay => format!("{today} {}", request.app),
+        Span::Task => request.root.as_str(),
+        Span::UserDay => &request.principal.subject,
+        Span::AppDay => request.app.as_str(),
+        Span::Month => "",
+    };
+    ledgers_now(budget, today) + whose
+}
+
+/// How the names of a budget's present ledgers begin.
+fn ledgers_now(budget: &Budget, today: Date) -> String {
+    let period = match budget.span {
+        Span::Task => String::new(),
+        Span::UserDay | Span::AppDay => format!("{today} "),
         Span::Month => format!("{}-{:02}", today.year(), today.month()),
     };
-    format!("{} {} {whose}", budget.span.key(), budget.unit.as_str())
+    format!("{} {} {period}", budget.span.key(), budget.unit.as_str())
+}
+
+/// How much of a budget has gone in its present period.
+pub struct Spending {
+    pub budget: Budget,
+    /// The person or the app. Empty for the month, and while nobody has spent.
+    pub whose: String,
+    pub spent: f64,
+    /// With what admins have added.
+    pub limit: f64,
+}
+
+impl Agents {
+    /// The few who have spent most of each budget but the one for a task.
+    pub async fn spending(&self, org: &str) -> Result<Vec<Spending>> {
+        let (mut all, today) =
+            (Vec::new(), jiff::Timestamp::now().to_zoned_datetime(TimeZone::UTC).date());
+        for budget in self
+            .revision()
+            .workspace
+            .budgets
+            .iter()
+            .copied()
+            .filter(|budget| budget.span != Span::Task)
+        {
+            let prefix = ledgers_now(&budget, today);
+            let ledgers = self.store.ledger_list(org, &prefix, 5).await?;
+            all.extend(ledgers.is_empty().then(|| Spending {
+                budget,
+                whose: String::new(),
+                spent: 0.0,
+                limit: budget.limit,
+            }));
+            all.extend(ledgers.into_iter().map(|ledger| Spending {
+                budget,
+                whose: ledger.name.replacen(&prefix, "", 1),
+                spent: ledger.spent,
+                limit: budget.limit + ledger.extension,
+            }));
+        }
+        Ok(all)
+    }
 }
 
 /// When a budget starts afresh.

@@ -8,7 +8,9 @@ mod preview;
 mod prompt;
 mod reflex;
 mod rut;
+mod suggest;
 
+pub use self::{budget::Spending, suggest::Suggestion};
 use std::sync::Arc;
 
 use dispatchd_domain::{

@@ -49,7 +49,11 @@ impl Agents {
         Found { task, conversation }: &Found,
     ) -> Result<Vec<Section<'static>>> {
         let journal = Vec::from_iter(
-            self.store.journal_read(conversation).await?.into_iter().map(|(_, entry)| entry),
+            self.store
+                .journal_read(conversation, task.created_at)
+                .await?
+                .into_iter()
+                .map(|(_, entry)| entry),
         );
         let end = journal.iter().position(
             |entry| matches!(entry, Entry::Ended { task: ended, .. } if ended == task.id()),

@@ -27,7 +27,7 @@ pub(super) fn direct(action: &str, request: &Request, history: &[Exchange]) -> R
     Ok(calling([(action, input)]))
 }
 
-/// The calls that new messages ask for by name: `@slug` spawns a sub-agent, and `/name` runs a skill.
+/// The calls that new messages ask for by name: `@slug` spawns a sub-agent or goes to an app, and `/name` runs a skill.
 pub(super) fn addressed(errand: Errand<'_>, history: &[Exchange]) -> Option<Reply> {
     if errand.request.performer != Performer::App {
         return None;
@@ -44,6 +44,7 @@ pub(super) fn addressed(errand: Errand<'_>, history: &[Exchange]) -> Option<Repl
         }));
         calls.extend(words.iter().rev().find_map(|text| skill(errand, text, request)));
         calls.extend(spawns(errand, &words, request));
+        calls.extend(hand_overs(errand, &words, request));
     }
     (!calls.is_empty()).then(|| calling(calls))
 }
@@ -61,6 +62,30 @@ fn spawns(errand: Errand<'_>, words: &[&str], request: &Request) -> Vec<(&'stati
         .collect()
 }
 
+fn hand_overs(errand: Errand<'_>, words: &[&str], request: &Request) -> Vec<(&'static str, Value)> {
+    let is_known = |slug: &str| {
+        !errand.is_mentionable(slug) && routed_apps(errand).any(|app| app.name.as_str() == slug)
+    };
+    let ask = |app| {
+        (BuiltIn::CallAgent.name(), json!({ "agent": app, "message": text_of(&request.parts) }))
+    };
+    let is_command = words.iter().any(|text| text.trim_start().starts_with('/'));
+    mentioned(&words.join("\n"), |slug| !is_command && is_known(slug))
+        .into_iter()
+        .map(ask)
+        .collect()
+}
+
+/// Those that Dispatch can hand this person's work to. No other app has any.
+pub(super) fn routed_apps(errand: Errand<'_>) -> impl Iterator<Item = &Arc<App>> {
+    let routes = errand.app.name.is_dispatch() && errand.may_use(BuiltIn::CallAgent.name());
+    errand
+        .workspace
+        .apps
+        .values()
+        .filter(move |app| routes && call_agent::check(errand, app).is_ok())
+}
+
 /// Reads the skill that the text starts with. Dispatch hands on one that only an app has.
 fn skill<'a>(errand: Errand<'a>, text: &str, request: &Request) -> Option<(&'static str, Value)> {
     let name = text.trim_start().strip_prefix('/')?.split(char::is_whitespace).next()?;
@@ -74,16 +99,8 @@ fn skill<'a>(errand: Errand<'a>, text: &str, request: &Request) -> Option<(&'sta
         })
     };
     let (read, ask) = (BuiltIn::Resources.name(), BuiltIn::CallAgent.name());
-    let has_it = |app: &&'a Arc<App>| {
-        find(app).is_some_and(|item| item.layer == Layer::App)
-            && call_agent::check(errand, app).is_ok()
-    };
-    let elsewhere = errand
-        .workspace
-        .apps
-        .values()
-        .filter(|_| errand.app.name.is_dispatch() && errand.may_use(ask))
-        .find(has_it);
+    let elsewhere =
+        routed_apps(errand).find(|app| find(app).is_some_and(|item| item.layer == Layer::App));
     match (find(errand.app), elsewhere) {
         (Some(item), _) if item.layer != Layer::Received || elsewhere.is_none() => errand
             .may_use(read)

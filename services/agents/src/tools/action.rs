@@ -19,9 +19,14 @@ pub(super) fn tool(action: &Arc<Action>) -> Tool {
     } else {
         ""
     };
+    let shown = if action.chat_ui.is_some() {
+        " The person is shown its result, so do not repeat that."
+    } else {
+        ""
+    };
     Tool {
         name: action.name.clone(),
-        description: action.description.clone() + gate,
+        description: action.description.clone() + gate + shown,
         schema: action.input.json().clone(),
     }
 }
@@ -61,6 +66,10 @@ pub(super) async fn run(scene: Scene<'_>, errand: Errand<'_>, due: &Due) -> Call
     let secrets = outlasting(release).await?;
     let (id, is_file) = (due.id.to_string(), call.action().artifact && !is_direct(errand));
     let output = scene.run(call, &id, secrets, input).await?;
+    let chat_ui = errand.app.actions.get(name).and_then(|action| action.chat_ui.as_ref());
+    if let Some(chat_ui) = chat_ui.filter(|_| !is_direct(errand) && !due.is_for_program) {
+        Box::pin(artifact::show(agents, errand.request, &id, name, chat_ui.widget(&output))).await;
+    }
     if is_file {
         return artifact::hand_over(agents, errand.request, &id, artifact::read(&output)?).await;
     }

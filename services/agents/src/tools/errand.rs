@@ -130,6 +130,11 @@ impl<'a> Errand<'a> {
                 let is_person = principal.is_owner() || Principal::is_email(&principal.subject);
                 is_person && *performer == Performer::App && !self.request.is_unattended()
             }
+            // Others must not read what is on one person's screen.
+            BuiltIn::ViewScreen | BuiltIn::Navigate => {
+                let has_screen = principal.proof.is_browser() || !self.app.pages.is_empty();
+                has_screen && !self.request.is_public() && !self.request.is_unattended()
+            }
             _ => true,
         }
     }

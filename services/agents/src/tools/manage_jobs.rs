@@ -84,6 +84,7 @@ pub(super) async fn run(agents: &Agents, errand: Errand<'_>, due: &Due) -> CallR
     };
     let audit = Audit::new(errand.request.trail(), operation, path.as_str());
     let edit = Edit {
+        base: None,
         member: errand.member,
         layer: Layer::Personal,
         path: &path,

@@ -12,6 +12,7 @@ mod request_secret;
 mod resources;
 pub(crate) mod run_code;
 mod sandbox;
+mod screen;
 mod search;
 mod send_message;
 mod web_request;
@@ -89,6 +90,7 @@ pub(crate) fn offered(errand: Errand<'_>) -> Vec<Tool> {
             .into_iter()
             .flatten()
             .chain(sandbox::tools(errand))
+            .chain(screen::tools(errand))
             .filter(|tool| errand.may_use(&tool.name)),
     );
     let last = [(!tools.is_empty()).then(read_more::tool), Some(ask_user::tool())];
@@ -161,7 +163,8 @@ fn plan_one(errand: Errand<'_>, call: &ToolCall, planning: &Planning<'_>) -> Res
             BuiltIn::CallTool,
             "`name` must be the name of a tool that `tool-search` finds",
         )),
-        Some(BuiltIn::ReadMore) => Ok(REPEATABLE),
+        Some(BuiltIn::Navigate) => screen::destination(errand, input).map(|_| REPEATABLE),
+        Some(BuiltIn::ReadMore | BuiltIn::ViewScreen) => Ok(REPEATABLE),
     }
 }
 
@@ -186,6 +189,8 @@ pub(crate) async fn run(agents: &Arc<Agents>, pinned: &Pinned, due: Due) -> Resu
         Some(BuiltIn::Resources) => Box::pin(resources::run(agents, errand, &due)).await,
         Some(BuiltIn::ManageJobs) => Box::pin(manage_jobs::run(agents, errand, &due)).await,
         Some(BuiltIn::ReadMore) => read_more::run(agents, &due, input).await,
+        Some(BuiltIn::ViewScreen) => Box::pin(screen::view(agents, errand)).await,
+        Some(BuiltIn::Navigate) => Box::pin(screen::navigate(agents, errand, input)).await,
         Some(BuiltIn::WebRequest) => Box::pin(web_request::run(scene, &due)).await,
         Some(tool) if is_in_the_sandbox(&due.call) => {
             Box::pin(sandbox::run(scene, errand, tool, &due)).await

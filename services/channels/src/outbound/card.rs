@@ -51,11 +51,11 @@ impl Card<'_> {
 
     fn approval(
         &self,
-        Approval { action, input, by, deliver_to, .. }: &Approval,
+        approval @ Approval { action, by, deliver_to, .. }: &Approval,
         to: &Address,
     ) -> Contents {
         let PauseRecord { pause, requester, .. } = self.0;
-        let input = visible(&format!("{input:#}"));
+        let input = approval.shown_input();
         let is_long = input.len() > INPUT_BYTES;
         let shown = match is_long {
             false => fenced("json", &input),
@@ -115,17 +115,4 @@ impl Card<'_> {
         }
         Contents { file: None, markdown: Some(markdown), buttons }
     }
-}
-
-/// The same JSON, with each character that cannot be seen, or that reorders others, as its escape.
-fn visible(json: &str) -> String {
-    let is_hidden = |c: char| {
-        (c.is_control() && c != '\n')
-            || matches!(c, '\u{ad}' | '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}')
-    };
-    let spell = |c: char| match is_hidden(c) {
-        true => c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect(),
-        false => c.to_string(),
-    };
-    json.chars().map(spell).collect()
 }

@@ -16,7 +16,7 @@ use crate::{
     failure::{Kind, Result, unless_final},
     live::DRAFT_LIFE,
     platform::{Button, Lookup, Message, Piece},
-    text::escape,
+    text::{escape, fenced},
 };
 
 /// A message is looked for from this long before its parcel was made: it may be an older draft, and clocks differ.
@@ -48,6 +48,9 @@ impl Job<'_> {
             }
             Letter::Plain(plain) => text(&escape(plain)),
             Letter::Answer(Outcome::Canceled) => text("Stopped."),
+            Letter::File(file) if file.widget.is_some() => {
+                text(&fenced("", &String::from_utf8_lossy(&file.bytes()?)))
+            }
             Letter::File(file) => Contents { file: Some(file.clone()), ..Contents::default() },
             Letter::Card(pause) => match self.pause(pause).await? {
                 over if over.ending().is_some() && !self.parcel.unsure => {

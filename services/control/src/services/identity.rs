@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use dispatchd_admin::{Group, TokenOrder};
+use dispatchd_admin::{Group, Invitation, TokenOrder};
 use dispatchd_domain::{Code, Result, Role, Scope};
 use dispatchd_identity::Member;
 use dispatchd_store::{Org, Token};
@@ -58,6 +58,18 @@ impl IdentityService for Api {
                 .member_create(&create.email, role(create.role)?.unwrap_or(Role::Member))
                 .await
                 .map(member)
+        })
+        .await
+    }
+
+    async fn invite_member(
+        &self,
+        request: Request<v1::InviteMemberRequest>,
+    ) -> Reply<v1::Invitation> {
+        self.answer(request, |session, invite| async move {
+            let Invitation { email, url, expires_at, is_mailed } =
+                session.member_invite(&invite.email, role(invite.role)?).await?;
+            Ok(v1::Invitation { email, url, expire_time: expires_at.map(time), mailed: is_mailed })
         })
         .await
     }

@@ -57,7 +57,8 @@ scoped! {
         DeleteServiceAccountRequest DenyGrantRequestRequest EmitEventRequest EraseMemberRequest
         ExportAuditRecordsRequest ExportMemberRequest ExtendTaskRequest GetApprovalRequest
         GetEffectiveResourceRequest GetEventRequest GetJobRequest GetPromptRequest
-        GetResourceRequest GetTaskTreeRequest GrantSecretRequest InvokeRequest ListApprovalsRequest
+        GetResourceRequest GetTaskTreeRequest GrantSecretRequest InviteMemberRequest InvokeRequest
+        ListApprovalsRequest
         ListAuditRecordsRequest ListEventsRequest ListGrantRequestsRequest ListGroupsRequest
         ListJobRunsRequest ListJobsRequest ListMembersRequest ListResourceVersionsRequest
         ListResourcesRequest ListSecretsRequest ListTasksRequest ListTokensRequest ListUsageRequest

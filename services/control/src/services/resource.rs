@@ -60,7 +60,10 @@ impl ResourceService for Api {
             } else {
                 Change::Write(&write.content)
             };
-            session.resource_change(layer(write.layer)?, &write.path, change).await.map(resource)
+            session
+                .resource_change(layer(write.layer)?, &write.path, change, write.base_version)
+                .await
+                .map(resource)
         })
         .await
     }
@@ -71,7 +74,7 @@ impl ResourceService for Api {
     ) -> Reply<v1::Resource> {
         self.answer(request, |session, delete| async move {
             session
-                .resource_change(layer(delete.layer)?, &delete.path, Change::Delete)
+                .resource_change(layer(delete.layer)?, &delete.path, Change::Delete, None)
                 .await
                 .map(resource)
         })
@@ -103,6 +106,7 @@ impl ResourceService for Api {
                     layer(restore.layer)?,
                     &restore.path,
                     Change::Restore(restore.version),
+                    None,
                 )
                 .await
                 .map(resource)

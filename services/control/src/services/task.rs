@@ -185,11 +185,11 @@ fn excerpt(text: &str) -> String {
     text[..text.floor_char_boundary(EXCERPT_BYTES)].to_owned()
 }
 
-fn tree(Tree { task, branches }: Tree) -> v1::TaskTree {
+fn tree(Tree { task, branches, .. }: Tree) -> v1::TaskTree {
     v1::TaskTree { task: Some(brief_task(&task)), steps: branches.into_iter().map(step).collect() }
 }
 
-fn step(Branch { start, end, deed, child }: Branch) -> v1::Step {
+fn step(Branch { start, end, deed, child, .. }: Branch) -> v1::Step {
     let kind = match deed {
         Deed::Model(spent) => v1::step::Kind::ModelCall(usage(spent)),
         Deed::Call { call, result, .. } => v1::step::Kind::ToolCall(v1::ToolCall {

@@ -117,6 +117,7 @@ fn wish(call: &v1::ResolveSecretsRequest) -> Wish<'_> {
         None if !call.connection.is_empty() => {
             SecretUser::Connection { asker, name: &call.connection }
         }
+        None if call.sign_in => SecretUser::SignIn,
         None if call.model => SecretUser::Model { asker },
         None => SecretUser::Action { asker, app: &call.app, action: &call.action },
     };

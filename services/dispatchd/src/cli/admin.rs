@@ -218,6 +218,13 @@ pub(crate) enum Users {
         #[arg(long, default_value = "member")]
         role: Role,
     },
+    /// Make a one-time link at which a person chooses their password for the console, and add them if they are new
+    Invite {
+        email: String,
+        /// member, admin or owner
+        #[arg(long)]
+        role: Option<Role>,
+    },
     /// Change someone's role
     Role {
         who: String,

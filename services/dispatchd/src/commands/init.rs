@@ -37,6 +37,7 @@ pub(super) fn run(settings: &Settings, init: Init) -> Result<()> {
     }));
     files.push((".schemas/dispatchd.d.ts".to_owned(), dispatchd_script::TYPES.as_bytes().into()));
 
+    files.push((".schemas/page.d.ts".to_owned(), dispatchd_console::PAGE_TYPES.as_bytes().into()));
     let paths = files.iter().map(|(path, _)| path.as_str());
     if let Some(taken) = paths
         .clone()

@@ -55,14 +55,16 @@ pub(super) async fn run(settings: &Settings, serve: Serve) -> Result<()> {
         tracing::warn!("work is paused until `dispatchd resume`");
     }
     let (url, grpc_url) = (&node.local.http, &node.grpc_url);
-    output::result(match grpc_url {
-        _ if settings.json => json!({ "url": url, "grpcUrl": grpc_url }).to_string(),
-        Some(grpc_url) => {
-            format!("dispatchd is listening on {url}\nIts admin API is on {grpc_url}")
-        }
-        None => format!("dispatchd is listening on {url}"),
+    let setup_url = if serve.roles.gateway { node.admin.setup_link().await? } else { None };
+    let lines = [
+        Some(format!("dispatchd is listening on {url}")),
+        grpc_url.as_ref().map(|url| format!("Its admin API is on {url}")),
+        setup_url.as_ref().map(|url| format!("To become the console's owner, open {url}")),
+    ];
+    output::result(match settings.json {
+        true => json!({ "url": url, "grpcUrl": grpc_url, "setupUrl": setup_url }).to_string(),
+        false => Vec::from_iter(lines.into_iter().flatten()).join("\n"),
     })?;
-
     tokio::select! {
         never = node.admin.reload_on_change() => match never {},
         () = told_to_stop() => {}

@@ -66,6 +66,7 @@ impl Gateway {
                 org: org.as_deref(),
                 // The app is named only in the message, so a JWT that is for one app does not do here.
                 audiences: &[format!("{}/", vantage.root), vantage.root.clone()],
+                ..Presented::default()
             };
             Ok((form, self.admit(&revision, presented).await?))
         };

@@ -1,10 +1,8 @@
 //! JSON-RPC and HTTP+JSON, whose streams are server-sent events.
 
-use std::{convert::Infallible, time::Duration};
-
 use actix_web::{
     HttpRequest, HttpResponse,
-    http::{StatusCode, header::CACHE_CONTROL},
+    http::StatusCode,
     web::{Bytes, Data, Payload},
 };
 use dispatchd_a2a::{
@@ -14,7 +12,7 @@ use dispatchd_a2a::{
 };
 use dispatchd_domain::{Code, Result};
 use dispatchd_identity::Member;
-use futures::{StreamExt, stream};
+use futures::StreamExt;
 use serde_json::Value;
 
 use super::{Reply, statuses};
@@ -22,10 +20,8 @@ use crate::{
     Gateway,
     caller::{body, version},
     error::{Refusal, head},
+    event_stream,
 };
-
-/// Keeps proxies, and clients with a read timeout of five seconds, from dropping a quiet stream.
-const KEEP_ALIVE: Duration = Duration::from_secs(3);
 
 /// How a binding wraps a result or a refusal.
 #[derive(Clone)]
@@ -135,17 +131,7 @@ async fn respond(
             [b"event: error\ndata: ", framing.failure(&error.into()).as_slice(), b"\n\n"].concat()
         }
     });
-    let kept_alive = stream::unfold(frames, async |mut frames| {
-        let frame = tokio::time::timeout(KEEP_ALIVE, frames.next())
-            .await
-            .unwrap_or_else(|_| Some(b":\n\n".into()))?;
-        Some((Ok::<_, Infallible>(Bytes::from(frame)), frames))
-    });
-    HttpResponse::Ok()
-        .content_type("text/event-stream")
-        .insert_header((CACHE_CONTROL, "no-store"))
-        .insert_header(("x-accel-buffering", "no"))
-        .streaming(kept_alive)
+    event_stream(frames)
 }
 
 impl Framing {

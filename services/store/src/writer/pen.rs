@@ -114,6 +114,7 @@ impl Pen {
                 job.run(&mut tx).await?;
             }
             tx.post_charges().await?;
+            tx.post_news().await?;
             if postgres {
                 tx.sql().await?;
             }

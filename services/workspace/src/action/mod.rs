@@ -1,5 +1,6 @@
 //! `actions/<name>.yaml`: one operation, offered on every surface.
 
+mod chat_ui;
 mod command;
 mod gate;
 mod http;
@@ -21,6 +22,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 pub use self::{
+    chat_ui::ChatUi,
     command::CommandRunner,
     gate::Gate,
     http::{Body, HttpRunner},
@@ -28,6 +30,7 @@ pub use self::{
     sql::{Source, SqlRunner, Statement},
 };
 use self::{
+    chat_ui::ChatUiFile,
     gate::{ApprovalFile, Condition},
     http::HttpFile,
     public::PublicFile,
@@ -57,6 +60,7 @@ pub struct Action {
     pub agent_tool: bool,
     /// Whether its result is a file for the person.
     pub artifact: bool,
+    pub chat_ui: Option<ChatUi>,
     pub allow: Allow,
     /// If it may be called with no credential, how often in a minute.
     pub public: Option<NonZeroU32>,
@@ -124,6 +128,9 @@ pub(crate) struct ActionFile {
     agent_tool: Option<bool>,
     /// true if its result is a file, as {name, text} or {name, base64}. It is uploaded to the chat or becomes an artifact of the task, and the model does not read it.
     artifact: bool,
+    /// How the person is shown its result: data-table, data-chart or data-insights; or a map with that as `renderer`, and `title`, `type`, `x` and `y`.
+    #[serde(rename = "chatUI")]
+    chat_ui: Option<ChatUiFile>,
     /// A list of the emails, group:NAME and service:NAME entries that may call it. The default is all who may use the app.
     allow: Option<Vec<String>>,
     /// A map with `expose: true`, which lets anyone call it with no credential, and `perMinute`.
@@ -219,6 +226,16 @@ impl Loader<'_> {
         );
         let is_guarded = gate.is_some() || allow != Allow::Everyone || *of_app != Allow::Everyone;
         let public = file.public_agent.and_then(|public| public.resolve(&mut document, is_guarded));
+        let chat_ui = file.chat_ui.and_then(|chat_ui| chat_ui.resolve(name, &mut document));
+        if chat_ui.is_some() && file.artifact {
+            document.error(
+                "/chatUI",
+                flaw(
+                    "the result is a file, and so no table or chart",
+                    "Remove `chatUI` or `artifact`.",
+                ),
+            );
+        }
         let written = document.value.clone();
         let timeout =
             file.timeout.and_then(|timeout| document.check("/timeout", timeout.duration()));
@@ -255,6 +272,7 @@ impl Loader<'_> {
             read_only: file.read_only,
             idempotent: file.idempotent,
             artifact: file.artifact,
+            chat_ui,
             agent_tool: file.agent_tool.unwrap_or(true),
             allow,
             public,

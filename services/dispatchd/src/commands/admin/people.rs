@@ -1,7 +1,7 @@
 //! `users`, `groups` and `orgs`.
 
 use dispatchd_control::{error_of, v1};
-use dispatchd_domain::{Code, Result, SERVICE_PREFIX, counted};
+use dispatchd_domain::{Code, Result, Role, SERVICE_PREFIX, counted};
 
 use super::{
     Api, EVERY, every, got,
@@ -25,6 +25,7 @@ pub(super) async fn users(api: &Api<'_>, verb: Users) -> Result<()> {
         Users::Export { who } => return export(api, who).await,
         Users::Erase { who, yes } => return erase(api, who, yes).await,
         Users::Link { email } => return super::channels::link(api, email).await,
+        Users::Invite { email, role } => return invite(api, email, role).await,
         Users::Add { who, role } => {
             let role = v1::Role::from(role).into();
             match who.strip_prefix(SERVICE_PREFIX).map(str::to_owned) {
@@ -62,6 +63,24 @@ pub(super) async fn users(api: &Api<'_>, verb: Users) -> Result<()> {
         }
     };
     describe(api, &got(member)?)
+}
+
+async fn invite(api: &Api<'_>, email: String, role: Option<Role>) -> Result<()> {
+    let role = role.map_or(v1::Role::Unspecified, v1::Role::from).into();
+    let invitation = got(api
+        .grpc
+        .identity()
+        .invite_member(v1::InviteMemberRequest { organization: api.org(), email, role })
+        .await)?;
+    let (email, mailed) =
+        (&invitation.email, if invitation.mailed { " It is being mailed to them." } else { "" });
+    output::progress(match invitation.expire_time {
+        None => format!("{email} can sign in here.{mailed}"),
+        end => {
+            format!("This link is for {email} alone. It works once, until {}.{mailed}", time(end))
+        }
+    });
+    api.tell(&invitation, &invitation.url)
 }
 
 async fn export(api: &Api<'_>, subject: String) -> Result<()> {

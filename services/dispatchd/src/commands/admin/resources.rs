@@ -57,6 +57,7 @@ async fn perform(api: &Api<'_>, verb: Resources, content: String) -> Result<()> 
                     layer: layer(scope),
                     content,
                     append,
+                    base_version: None,
                 })
                 .await,
             "saved",

@@ -167,6 +167,7 @@ impl Session<'_> {
             TaskState::Canceled => self.screen.note(text),
             _ => self.screen.error(&text),
         }
+        files::widgets(task).for_each(|widget| self.screen.plain(format_args!("\n{widget}")));
         files::of(task).iter().for_each(|file| self.screen.note(files::unsaved(file)));
         spending(task).into_iter().for_each(|spent| self.screen.note(spent));
     }

@@ -64,7 +64,7 @@ impl Record {
         }
     }
 
-    fn add(&mut self, Tree { task, branches }: &Tree) {
+    fn add(&mut self, Tree { task, branches, .. }: &Tree) {
         for branch in branches {
             match &branch.deed {
                 Deed::Model(usage) => {

@@ -1,14 +1,18 @@
-//! The files that come with an answer.
+//! The files, tables and charts that come with an answer.
 
 use std::{fs, io::Write, path::Path};
 
-use dispatchd_a2a::{files_of, wire};
+use dispatchd_a2a::{files_of, widgets_of, wire};
 use dispatchd_domain::{Code, File, Result};
 
 use crate::output;
 
 pub(crate) fn of(task: &wire::Task) -> Vec<File> {
     files_of(task.artifacts.as_deref().unwrap_or_default())
+}
+
+pub(crate) fn widgets(task: &wire::Task) -> impl Iterator<Item = &str> {
+    widgets_of(task.artifacts.as_deref().unwrap_or_default())
 }
 
 pub(crate) fn unsaved(file: &File) -> String {

@@ -64,7 +64,7 @@ async fn ask(
     if as_json {
         output::json(&client.a2a_result(app, methods::GET_TASK, &json!({ "id": task.id })).await?)?;
     } else if went_well {
-        output::result(text)?;
+        output::result(files::widgets(&task).fold(text, |text, widget| text + "\n\n" + widget))?;
     } else {
         output::progress(format_args!("error: {text}"));
     }

@@ -1,0 +1,40 @@
+//! Turning values into what people read. Text is escaped by the templates, and only [`Markup`] is not.
+
+pub(crate) mod call;
+pub(crate) mod chart;
+pub(crate) mod csv;
+mod markdown;
+pub(crate) mod pause;
+pub(crate) mod turn;
+mod words;
+
+use std::fmt;
+
+use askama::{Template, filters::HtmlSafe};
+use dispatchd_domain::{Code, Result};
+
+pub(crate) use self::{markdown::markdown, words::*};
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Markup(String);
+
+impl HtmlSafe for Markup {}
+
+impl fmt::Display for Markup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl Markup {
+    pub(crate) fn into_string(self) -> String {
+        self.0
+    }
+}
+
+pub(crate) fn render(template: &impl Template) -> Result<Markup> {
+    template
+        .render()
+        .map(Markup)
+        .map_err(|error| Code::Internal.because(format!("The page cannot be written: {error}")))
+}

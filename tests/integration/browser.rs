@@ -1,0 +1,121 @@
+//! The console in Chromium. The scripts are in `tests/browser`.
+
+use std::process::Stdio;
+
+use rustix::process::Signal;
+use serde_json::json;
+use tokio::io::AsyncWriteExt;
+
+use crate::support::{
+    platform::{Person, Platform, Transport},
+    *,
+};
+
+/// Runs a script, and has `cued` do what that asks for.
+async fn perform(script: &str, arguments: &[&str], mut cued: impl AsyncFnMut(&str) -> String) {
+    let home = Site::empty();
+    let mut node =
+        home.program("node", &[repository().join("tests/browser").join(script).to_str().unwrap()]);
+    node.args(arguments)
+        .env("NODE_PATH", setting("DISPATCHD_TEST_NODE_PATH"))
+        .env("HOME", home.path(""));
+    node.envs(optional_setting("SCREENSHOTS").map(|folder| ("SCREENSHOTS", folder)));
+    let mut node = node.stdin(Stdio::piped()).spawn().unwrap();
+    let mut cues = lines_of(&mut node);
+    while let Some(cue) = cues.next_line().await.unwrap() {
+        node.stdin.as_mut().unwrap().write_all((cued(&cue).await + "\n").as_bytes()).await.unwrap();
+    }
+    Ran::from(node.wait_with_output().await.unwrap()).exits(0);
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium, Postgres and NATS: use tests/run"]
+async fn three_people_use_the_shop_from_its_first_run() {
+    let site = Site::on(Engine::Cluster).await;
+    site.run(&["init", "--template", "shop"]).await.exits(0);
+    let config = std::fs::read_to_string(site.path("dispatchd.yaml")).unwrap();
+    site.write("dispatchd.yaml", config.replace("name: shop", &format!("name: {}", site.name)));
+    site.write(
+        "apps/billing/actions/echo-key.yaml",
+        "description: Uses a key.\ncommand: [cat]\nenv: { KEY: '${keys.PAYMENTS}' }",
+    );
+    let server = site.serve().await;
+    perform("shop.js", &[server.setup_link.as_ref().unwrap()], async |cue| panic!("{cue}")).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium: use tests/run"]
+async fn a_chat_streams_and_outlasts_a_reload_and_a_restart() {
+    let (fake, slack) = (Fake::start(), Platform::start(Transport::SlackSocket));
+    let mut site = Site::with_fake(Engine::Embedded, &fake).await;
+    let config = format!(
+        "budgets: {{ perMonth: {{ usd: 1 }}, perUserDay: {{ tokens: 90000 }} }}\nchannels:\n  {}",
+        slack.settings(&mut site, "")
+    );
+    site.configure("openai-compatible", "price: { input: 3, output: 15 }", &config)
+        .report()
+        .refund("needsApproval: true");
+    let weeks = Vec::from_iter((1..=12).map(|n| json!({ "week": format!("Week {n}"), "online": 900 + n * n * 37 % 700, "in_store": 400 + n * 45 })));
+    site.write(
+        "apps/shop/sales.json",
+        json!({ "revenue": "$24,310", "growth": "+12%", "weeks": weeks }).to_string(),
+    );
+    site.action(
+        "sales",
+        "chatUI: { renderer: data-insights, type: area }\ncommand: [cat, sales.json]",
+    );
+    let mut server = site.serve().await;
+    slack.tell(Person::Ana, "hi");
+    slack.shows(&slack.direct_chat(Person::Ana), "hi").await;
+
+    let link = server.setup_link.clone().unwrap();
+    perform("chat.js", &[&link], async |cue| {
+        match cue {
+            "say half" => {
+                fake.will([Act::SayHalf("**First** comes this half, and the second never does.")])
+            }
+            "restart" => {
+                signal(&server.process, Signal::KILL);
+                server.process.wait().await.unwrap();
+                server = site
+                    .start(site.program(
+                        PROGRAM,
+                        &[
+                            "serve",
+                            "--listen",
+                            server.url.trim_start_matches("http://"),
+                            "--grpc-listen",
+                            "127.0.0.1:0",
+                        ],
+                    ))
+                    .await;
+            }
+            "ask for an approval" => assert_eq!(
+                server.member("ops@example.com").app("shop").call("refund", json!({})).await.0,
+                202
+            ),
+            other => panic!("{other}"),
+        }
+        String::new()
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium: use tests/run"]
+async fn people_sign_in_at_a_real_provider_which_gives_their_groups() {
+    let fake = Fake::start();
+    let (mut site, mut server) = (Site::with_fake(Engine::Embedded, &fake).await, None);
+    site.set("OIDC", "a secret: with/odd+signs").app("books", "allow: [group:finance]");
+    perform("oidc.js", &[], async |issuer| {
+        let oidc = format!("issuer: '{issuer}', clientId: dispatchd, clientSecret: '${{keys.OIDC}}', groupsClaim: groups, name: Acme ID");
+        let people = format!("groups: {{ finance: [] }}\nauth: {{ domains: [example.com], passwords: false, oidc: {{ {oidc} }} }}");
+        site.configure("openai-compatible", "", &format!("{people}\nkeys: {{ OIDC: {{ fromEnv: OIDC, origins: ['{issuer}'] }} }}"));
+        server.insert(site.serve().await).url.clone()
+    }).await;
+    assert_eq!(
+        site.count("group_member WHERE subject = 'ben@example.com' AND name = 'staff'").await,
+        1
+    );
+    assert_eq!(site.count("member").await, 1);
+}
