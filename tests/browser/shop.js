@@ -178,9 +178,10 @@ perform(async (stage, setup) => {
   await secret(stage, owner);
   await appPage(stage, ana);
 
-  await owner.goto('/jobs/orders/daily-digest');
+  await owner.goto('/workspace?app=orders');
+  await follow(owner, 'jobs/daily-digest.md');
   await press(owner, 'Run now');
-  await sees(owner, 'The run is');
+  await sees(owner, 'A run was made');
   await stage.inspect(owner, 'job');
   for (const path of [
     'threads?of=everyone',

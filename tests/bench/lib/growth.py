@@ -357,7 +357,9 @@ def changes(on_postgres):
                 for reader in readers:
                     next(line for line in reader if f'"k{n}"'.encode() in line)
                 times.append((time.perf_counter() - began) * 1000)
-            print(f"{site.engine:9} {count:5} streams: median {statistics.median(times):.0f} ms, most {max(times):.0f} ms")
+            print(
+                f"{site.engine:9} {count:5} streams: median {statistics.median(times):.0f} ms, most {max(times):.0f} ms"
+            )
 
 
 for measure in [changes, parked, long, queued, working, streams, sizes, check, jobs, resources, computer]:

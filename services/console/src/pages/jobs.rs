@@ -57,7 +57,7 @@ pub(crate) async fn show(v: &Visit) -> Result<HttpResponse> {
 pub(crate) async fn act(v: &Visit) -> Result<HttpResponse> {
     let run =
         v.session()?.job_run(JobName { name: &name_of(v), owner: v.query.given("owner") }).await?;
-    Ok(v.done(format!("The run is {}. {}", run.state.as_str(), run.note)))
+    Ok(v.done(format!("A run was made, and is {}. {}", run.state.as_str(), run.note)))
 }
 
 fn name_of(v: &Visit) -> String {

@@ -2,8 +2,9 @@
 
 use actix_web::HttpResponse;
 use askama::Template;
-use dispatchd_admin::ResourceView;
-use dispatchd_domain::{Layer, Paging, ResourceKind, Result};
+use dispatchd_admin::{JobView, ResourceView};
+use dispatchd_agents::is_within;
+use dispatchd_domain::{JobHome, Layer, Paging, ResourceKind, Result};
 
 use crate::{
     fields::with_query,
@@ -81,6 +82,8 @@ struct WorkspacePage<'a> {
     shell: Shell,
     app: String,
     shelves: Vec<(&'a Shelf, Vec<&'a ResourceView>)>,
+    /// Those of the app's files, which are no resources.
+    jobs: Vec<JobView>,
     next: Option<String>,
 }
 
@@ -97,7 +100,19 @@ pub(crate) async fn show(v: &Visit) -> Result<HttpResponse> {
             listed.items.iter().filter(|view| shelf.kinds.contains(&view.path.kind())).collect(),
         )
     });
-    page(&WorkspacePage { v, shell, app, shelves: shelves.collect(), next: listed.next.clone() })
+    let mut jobs = v.session()?.job_list(None, &ALL).await?.items;
+    let has_files = is_within(Layer::App, layer_of(v)?);
+    jobs.retain(|JobView { spec, .. }| {
+        has_files && spec.home == JobHome::Files && spec.app.as_str() == app
+    });
+    page(&WorkspacePage {
+        v,
+        shell,
+        app,
+        jobs,
+        shelves: shelves.collect(),
+        next: listed.next.clone(),
+    })
 }
 
 pub(crate) fn app_of(v: &Visit, shell: &Shell) -> String {
