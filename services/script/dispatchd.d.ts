@@ -23,6 +23,10 @@ export interface Context {
   sql(sql: string, values?: Record<string, unknown>): Promise<Json>;
   /** Calls another action of the app, as the same person. */
   action(name: string, input?: Record<string, unknown>): Promise<Json>;
+  /** The person's access token. If they have none, the script ends here, and runs again from its start once they have signed in. */
+  getToken(connection: string): Promise<string>;
+  /** Says that the token was refused. The script ends here, and runs again from its start with a new one. */
+  requireAuth(connection: string): Promise<never>;
   sleep(ms: number): Promise<void>;
   /** The conversation's sandbox. A call with no conversation gets an empty one. */
   sandbox: Sandbox;

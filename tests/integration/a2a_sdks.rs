@@ -1,21 +1,12 @@
 //! Other people's A2A clients against us, and our client against their servers.
 
 use serde_json::{Value, json};
-use tokio::process::Command;
 
 use crate::support::{stub::*, *};
 
 const INTERFACES: [&str; 6] =
     ["JSONRPC 1.0", "HTTP+JSON 1.0", "GRPC 1.0", "JSONRPC 0.3", "HTTP+JSON 0.3", "GRPC 0.3"];
 const CARDS: [&str; 6] = ["jsonrpc-10", "rest-10", "grpc-10", "jsonrpc-03", "rest-03", "grpc-03"];
-
-fn script(site: &Site, path: &str, arguments: &[&str]) -> Command {
-    let program =
-        if path.ends_with(".py") { setting("DISPATCHD_TEST_PYTHON") } else { "node".to_owned() };
-    let mut command = site.program(&program, &[repository().join(path).to_str().unwrap()]);
-    command.args(arguments).env("NODE_PATH", setting("DISPATCHD_TEST_NODE_PATH"));
-    command
-}
 
 fn furnish(site: &Site) -> &Site {
     site.action("find", "readOnly: true\ninput: { n: integer, tags: 'string[]?' }\noutputSchema: { type: object }\ncommand: [cat]");
@@ -27,8 +18,7 @@ async fn a_client_passes_on_each_interface(path: &str) {
     let mut site = Site::with_fake(Engine::Embedded, &fake).await;
     site.allow(&webhook.url).set("DISPATCHD_CARD_KEY", &signing_key());
     let server = furnish(&site).serve().await;
-    let ran =
-        script(&site, path, &[&server.url, ADMIN_TOKEN, &webhook.url]).output().await.unwrap();
+    let ran = site.client(path, &[&server.url, ADMIN_TOKEN, &webhook.url]).output().await.unwrap();
     assert_eq!(Vec::from_iter(Ran::from(ran).exits(0).stdout.lines()), INTERFACES);
 
     let pushes = webhook.sees(INTERFACES.len(), at("/kept")).await;
@@ -67,8 +57,7 @@ async fn the_agent_native_client_works() {
     let fake = Fake::start();
     let site = Site::with_fake(Engine::Embedded, &fake).await;
     let server = furnish(&site).serve().await;
-    let mut node = script(
-        &site,
+    let mut node = site.client(
         "tests/clients/agent_native.js",
         &[&setting("DISPATCHD_TEST_AGENT_NATIVE"), &server.url],
     );
@@ -86,7 +75,8 @@ async fn the_agent_native_client_works() {
 async fn our_client_completes_tasks_on(path: &str) {
     let fake = Fake::start();
     let mut site = Site::with_fake(Engine::Embedded, &fake).await;
-    let mut depot = script(&site, path, &[])
+    let mut depot = site
+        .client(path, &[])
         .stderr(std::fs::File::create(site.path(".depot.log")).unwrap())
         .spawn()
         .unwrap();
@@ -162,7 +152,7 @@ async fn the_example_agent_joins_over_nats_and_answers_through_dispatch() {
         "The remote agent counter could not be used: nobody listens on the NATS subject"
     );
 
-    let mut agent = script(&site, "examples/nats-agent/agent.py", &[&site.name]).spawn().unwrap();
+    let mut agent = site.client("examples/nats-agent/agent.py", &[&site.name]).spawn().unwrap();
     assert_says!(lines_of(&mut agent).next_line().await.unwrap().unwrap(), "Listening");
     assert_says!(answer(&ask().await), "That is 3 words, ana@example.com.");
     agent.kill().await.unwrap();

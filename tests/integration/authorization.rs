@@ -20,6 +20,9 @@ use crate::support::{
 
 const NODE_TOKEN: &str = "token-of-a-node";
 
+/// Nothing here asks it anything.
+const DESK: &str = "oauth: { issuer: 'https://desk.example.com' }";
+
 /// They tell no more than `proto/` and `/readyz` do.
 const PUBLIC_SERVICES: [&str; 2] = ["grpc.health.v1.Health", "grpc.reflection.v1.ServerReflection"];
 
@@ -68,6 +71,11 @@ fn cases(
         ("ListSecrets", OwnToken, json!({})),
         ("GrantSecret", Admin, grant.clone()),
         ("ResolveSecrets", Node, call),
+        (
+            "BrokerSignIn",
+            Node,
+            json!({ "subject": "ben@example.com", "connection": "desk", "token": {} }),
+        ),
         ("RevokeSecret", Admin, grant),
         ("DeleteSecret", Admin, secret),
         ("RotateKey", Operator, json!({})),
@@ -159,7 +167,7 @@ async fn stage(fake: &Fake, slack: &Platform) -> (Site, Server, Callers) {
         &format!("budgets: {{ perTask: {{ tokens: 3000 }} }}\n{keys}\nchannels:\n  {channel}"),
     );
     site.refund("needsApproval: true\napproval: { by: [cai@example.com] }");
-    site.app("private", "allow: []").app("dispatch", "allow: []");
+    site.app("private", "allow: []").app("dispatch", "allow: []").connection("desk", DESK);
     for app in ["private", "dispatch"] {
         site.write(
             &format!("apps/{app}/actions/run.yaml"),
@@ -330,6 +338,34 @@ async fn every_route_refuses_no_token_another_organization_and_too_weak_a_role()
         if pattern == "/callbacks/{task}/{token}" {
             continue;
         }
+        // Each takes its own proof or is public, as `oauth_server` and `mcp_server` show.
+        let is_oauths = ["/oauth/", "/.well-known/oauth-", "/.well-known/openid-"]
+            .iter()
+            .any(|start| pattern.starts_with(start));
+        if is_oauths || pattern.ends_with("/mcp/public") {
+            continue;
+        }
+        if pattern.ends_with("/mcp") {
+            let path = pattern.replace("{app}", "private");
+            let call = async |token: Option<&str>| {
+                let name = if pattern.contains("{app}") { "run" } else { "private__run" };
+                let (status, body) = fetch(server.with_token(token).mcp_request(
+                    &path,
+                    "tools/call",
+                    json!({ "name": name }),
+                ))
+                .await;
+                (status, body.get("result").is_some())
+            };
+            assert_eq!(
+                [call(Some(&callers.admin)).await, call(None).await],
+                [(200, true), (401, false)]
+            );
+            for token in [&callers.foreigner, &callers.weak[0], &callers.weak[1], NODE_TOKEN] {
+                assert!(!call(Some(token)).await.1, "{path} with {token}");
+            }
+            continue;
+        }
         // Who is no party to an approval is not told that it exists.
         let (insider, refused) = match pattern.as_str() {
             "/approvals/{id}" => (&callers.approver, 404),
@@ -407,6 +443,7 @@ async fn every_page_refuses_no_session_another_organization_and_too_weak_a_role(
     let channel = slack.settings(&mut site, "");
     site.configure("openai-compatible", "", &format!("{FINANCE}\nchannels:\n  {channel}"))
         .report()
+        .connection("desk", &format!("{DESK}\nallow: []"))
         .job("daily", "schedule: 0 8 * * *", "hi");
     let server = site
         .app("private", "allow: []")
@@ -438,6 +475,12 @@ async fn every_page_refuses_no_session_another_organization_and_too_weak_a_role(
             | "/auth/{provider}"
             | "/auth/{provider}/callback"
             | "/assets/{name}" => continue,
+            // These need a flow under way, which `oauth_server` and `connections` have.
+            "/oauth/authorize" | "/oauth/callback" => continue,
+            "/connect" => (200, 200, &[("id", "none")]),
+            "/connections" => (200, 200, &[("do", "remove"), ("name", "desk")]),
+            "/connections/{name}" => (404, 404, &[("do", "")]),
+            "/device" => (200, 200, &[("do", "allow")]),
             "/" | "/threads" | "/workspace" | "/jobs" => (200, 200, &[]),
             "/settings" => (200, 200, &[("do", "revoke"), ("id", "none")]),
             "/approvals" => {
@@ -470,6 +513,7 @@ async fn every_page_refuses_no_session_another_organization_and_too_weak_a_role(
             .replace("files/{place}", "files/0")
             .replace("{place}", "1")
             .replace("{app}/{name}", "shop/daily")
+            .replace("{name}", "desk")
             .replace("{app}", "private")
             .replace("{path:.*}", "index.html")
             .replace("/edit", "/edit?app=private&path=AGENTS.md");

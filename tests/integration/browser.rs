@@ -14,11 +14,8 @@ use crate::support::{
 /// Runs a script, and has `cued` do what that asks for.
 async fn perform(script: &str, arguments: &[&str], mut cued: impl AsyncFnMut(&str) -> String) {
     let home = Site::empty();
-    let mut node =
-        home.program("node", &[repository().join("tests/browser").join(script).to_str().unwrap()]);
-    node.args(arguments)
-        .env("NODE_PATH", setting("DISPATCHD_TEST_NODE_PATH"))
-        .env("HOME", home.path(""));
+    let mut node = home.client(&format!("tests/browser/{script}"), arguments);
+    node.env("HOME", home.path(""));
     node.envs(optional_setting("SCREENSHOTS").map(|folder| ("SCREENSHOTS", folder)));
     let mut node = node.stdin(Stdio::piped()).spawn().unwrap();
     let mut cues = lines_of(&mut node);
@@ -118,4 +115,20 @@ async fn people_sign_in_at_a_real_provider_which_gives_their_groups() {
         1
     );
     assert_eq!(site.count("member").await, 1);
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium and Node with the MCP client: use tests/run"]
+async fn the_official_client_signs_in_through_the_consent_page_and_refreshes() {
+    let (fake, provider) = (Fake::start(), provider::Provider::start());
+    let mut site = Site::with_fake(Engine::Embedded, &fake).await;
+    site.allow(provider.url()).using("desk", &provider.connection("description: The help desk."));
+    let server = site.serve().await;
+    perform("mcp.js", &[server.setup_link.as_ref().unwrap()], async |cue| {
+        assert_eq!(cue, "let access tokens expire");
+        site.execute("UPDATE voucher SET expires_at = 1 WHERE kind = 'access'").await.unwrap();
+        String::new()
+    })
+    .await;
+    assert_eq!(fake.runs("charge"), 2);
 }

@@ -8,7 +8,7 @@ const ROWS: [&[&str]; 11] = [
     &["script"],
     &["a2a", "bus", "net", "store", "telemetry", "turn", "workspace"],
     &["identity", "models", "peers", "sandbox", "vault"],
-    &["actions"],
+    &["actions", "oauth"],
     &["agents"],
     &["channels"],
     &["admin"],

@@ -101,6 +101,7 @@ impl From<Error> for RpcError {
             | Code::Conflict
             | Code::NotPending
             | Code::NotApproved
+            | Code::SignInRequired
             | Code::QueueFull
             | Code::LimitReached => SERVER_ERROR,
             Code::ActionFailed

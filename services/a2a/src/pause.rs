@@ -18,6 +18,9 @@ pub fn pause_to_wire(pause: &Pause) -> Value {
         Need::Question(question) => {
             (wire["question"], wire["options"]) = (json!(question.text), json!(question.options));
         }
+        Need::SignIn(need) => {
+            (wire["connection"], wire["url"]) = (json!(need.connection), json!(need.url))
+        }
         Need::Budget(shortfall) => {
             (wire["budget"], wire["unit"]) =
                 (shortfall.budget.span.key().into(), shortfall.budget.unit.as_str().into());

@@ -7,7 +7,9 @@ use std::{
 };
 
 use a2a::{Artifact, PartContent, TaskStatus};
-use dispatchd_domain::{Code, File, Need, Outcome, Pause, Performer, Result, Task, Usage};
+use dispatchd_domain::{
+    Code, File, Need, Outcome, Pause, Performer, Result, Task, TaskState, Usage,
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -61,6 +63,9 @@ pub(crate) fn status(task: &Task) -> TaskStatus {
     let ended = |text: &str| Some(said(&task.request, format!("{}.end", task.id()), text));
     let (state, message) = match &task.outcome {
         None if task.pauses.is_empty() => (a2a::TaskState::Working, None),
+        None if task.state() == TaskState::AuthRequired => {
+            (a2a::TaskState::AuthRequired, Some(waiting(task)))
+        }
         None => (a2a::TaskState::InputRequired, Some(waiting(task))),
         Some(Outcome::Completed(answer)) => (a2a::TaskState::Completed, ended(answer)),
         Some(Outcome::Failed(error)) => (a2a::TaskState::Failed, ended(&error.message)),
@@ -80,11 +85,12 @@ fn waiting(task: &Task) -> a2a::Message {
     message
 }
 
-/// Sub-agents that wait on the same budget have the same thing to say.
+/// Calls that wait on the same budget or sign-in have the same thing to say.
 fn said_once(pauses: &[Arc<Pause>]) -> impl Iterator<Item = &Arc<Pause>> {
-    let mut ledgers = HashSet::new();
+    let mut said = HashSet::new();
     pauses.iter().filter(move |pause| match &pause.need {
-        Need::Budget(shortfall) => ledgers.insert(&shortfall.ledger),
+        Need::Budget(shortfall) => said.insert(&shortfall.ledger),
+        Need::SignIn(need) => said.insert(&need.url),
         Need::Approval(_) | Need::Question(_) => true,
     })
 }

@@ -5,9 +5,9 @@ use std::{sync::Arc, time::Duration};
 use dispatchd_domain::{Approval, Code, Result};
 use dispatchd_identity::Member;
 use dispatchd_workspace::{Action, App, Gate, Mocks, Workspace};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::Call;
+use crate::{Call, wallet::Wallet};
 
 pub enum Admitted {
     Ready(Call),
@@ -47,23 +47,28 @@ impl Call {
             principal: member.principal.clone(),
             input,
             max_reply_bytes,
-            redactor: action.redactor.clone(),
+            wallet: Wallet::new(action.redactor.clone()),
+            interview: Default::default(),
             mock: workspace.mocks.as_ref().and_then(|mocks| mock(mocks, app, action)),
         };
-        Ok(match action.gate.as_ref().filter(|gate| gate.stops(&call.input, &call.user())) {
-            None => Admitted::Ready(call),
-            Some(gate) => {
-                let approval = Approval {
-                    action: action.name.clone(),
-                    input: call.input.clone(),
-                    definition: gate.definition.clone(),
-                    repeatable: action.is_repeatable(),
-                    by: gate.by.clone(),
-                    deliver_to: gate.deliver_to.clone(),
-                };
-                Admitted::Locked(Locked { call, approval, expires: gate.expires })
-            }
-        })
+        let tool = || json!({ "name": action.own_name(), "readOnly": action.read_only });
+        Ok(
+            match action.gate.as_ref().filter(|gate| gate.stops(&tool(), &call.input, &call.user()))
+            {
+                None => Admitted::Ready(call),
+                Some(gate) => {
+                    let approval = Approval {
+                        action: action.name.clone(),
+                        input: call.input.clone(),
+                        definition: gate.definition.clone(),
+                        repeatable: action.is_repeatable(),
+                        by: gate.by.clone(),
+                        deliver_to: gate.deliver_to.clone(),
+                    };
+                    Admitted::Locked(Locked { call, approval, expires: gate.expires })
+                }
+            },
+        )
     }
 }
 

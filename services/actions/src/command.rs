@@ -1,6 +1,6 @@
 //! The `command` runner: JSON on stdin, JSON on stdout.
 
-use std::{io, process::Stdio};
+use std::{io, path::Path, process::Stdio};
 
 use dispatchd_domain::{Code, Result, abridge};
 use dispatchd_workspace::CommandRunner;
@@ -8,7 +8,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::Value;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
-    process::{ChildStdin, Command},
+    process::{Child, ChildStdin, Command},
 };
 
 use crate::{Call, QUOTE_BYTES, output_of};
@@ -16,23 +16,7 @@ use crate::{Call, QUOTE_BYTES, output_of};
 pub(crate) async fn run(runner: &CommandRunner, scope: &Value, call: &Call) -> Result<Value> {
     let failed = |cause: String| Code::ActionFailed.because(cause);
     let program = &runner.program;
-    let mut child = Command::new(if program.contains('/') {
-        call.app.folder.join(program)
-    } else {
-        program.into()
-    })
-    .args(&runner.arguments)
-    .current_dir(&call.app.folder)
-    .env_clear()
-    .envs(runner.env.iter().filter_map(|(name, value)| Some((name, value.render(scope)?))))
-    .stdin(Stdio::piped())
-    .stdout(Stdio::piped())
-    .stderr(Stdio::piped())
-    .process_group(0)
-    .spawn()
-    .map_err(|error| failed(format!("{program} cannot be started: {error}")))?;
-    let mut group = Group(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
-
+    let (mut child, mut group) = start(runner, &call.app.folder, scope)?;
     let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
     let limit = call.max_reply_bytes;
     let talk = tokio::try_join!(
@@ -57,8 +41,32 @@ pub(crate) async fn run(runner: &CommandRunner, scope: &Value, call: &Call) -> R
     output_of(&stdout)
 }
 
+/// With its three streams piped.
+pub(crate) fn start(
+    CommandRunner { program, arguments, env }: &CommandRunner,
+    folder: &Path,
+    scope: &Value,
+) -> Result<(Child, Group)> {
+    let child =
+        Command::new(if program.contains('/') { folder.join(program) } else { program.into() })
+            .args(arguments)
+            .current_dir(folder)
+            .env_clear()
+            .envs(env.iter().filter_map(|(name, value)| Some((name, value.render(scope)?))))
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .process_group(0)
+            .spawn()
+            .map_err(|error| {
+                Code::ActionFailed.because(format!("{program} cannot be started: {error}"))
+            })?;
+    let group = Group(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
+    Ok((child, group))
+}
+
 /// Kills the program and all that it started, when a timeout or a cancel drops the call.
-struct Group(Option<Pid>);
+pub(crate) struct Group(Option<Pid>);
 
 impl Drop for Group {
     fn drop(&mut self) {

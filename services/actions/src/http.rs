@@ -6,7 +6,7 @@ use dispatchd_telemetry::spans;
 use dispatchd_workspace::{Body, HttpRunner, Template};
 use serde_json::Value;
 
-use crate::{Call, QUOTE_BYTES, headers::header_map, output_of};
+use crate::{Call, Halt, QUOTE_BYTES, headers::header_map, output_of};
 
 pub(crate) async fn run(
     http: &Http,
@@ -14,12 +14,17 @@ pub(crate) async fn run(
     scope: &Value,
     id: &str,
     call: &Call,
-) -> Result<Value> {
+) -> Result<Value, Halt> {
     let failed = |cause: String| Code::ActionFailed.because(cause);
     let response = http.send(request(runner, scope, id)?).await.map_err(|unsent| {
         let error = failed(unsent.error.message);
         if unsent.may_have_arrived { call.in_doubt(error) } else { error }
     })?;
+    if let Some((connection, challenge)) =
+        call.action.auth.as_ref().zip(Halt::challenge_in(&response))
+    {
+        return Err(Halt::sign_in(connection, challenge));
+    }
     let status = response.status();
     let body = response.bytes(call.max_reply_bytes).await.map_err(|error| {
         let limit = if error.code == Code::TooLarge { " (limits.requestBytes)" } else { "" };
@@ -28,13 +33,14 @@ pub(crate) async fn run(
     if status.is_redirection() {
         return Err(failed(format!(
             "the service answered {status}, and redirects to another origin are not followed"
-        )));
+        ))
+        .into());
     }
     if !status.is_success() {
         let said = abridge(&call.quote(&body).await?, QUOTE_BYTES);
-        return Err(failed(format!("the service answered {status}: {said}")));
+        return Err(failed(format!("the service answered {status}: {said}")).into());
     }
-    output_of(&body)
+    Ok(output_of(&body)?)
 }
 
 fn request(runner: &HttpRunner, scope: &Value, id: &str) -> Result<Request> {
@@ -51,6 +57,8 @@ fn request(runner: &HttpRunner, scope: &Value, id: &str) -> Result<Request> {
         defaults.chain(body.as_ref().map(|(kind, _)| (header::CONTENT_TYPE.as_str(), *kind)));
     let trace = spans::current();
     let defaults = defaults.chain(trace.as_ref().map(|Trace(span)| (Trace::HEADER, span.as_str())));
+    let bearer = scope["auth"]["token"].as_str().map(|token| format!("Bearer {token}"));
+    let defaults = defaults.chain(bearer.as_deref().map(|bearer| ("authorization", bearer)));
     let declared = runner
         .headers
         .iter()

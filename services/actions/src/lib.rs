@@ -8,27 +8,35 @@ mod admission;
 mod command;
 mod databases;
 mod fetch;
+mod halt;
 mod headers;
 mod http;
+mod mcp;
 mod means;
 mod outlet;
 mod script;
 mod sql;
+mod wallet;
 
 use std::{sync::Arc, time::Instant};
 
-use dispatchd_domain::{Code, Error, Principal, Redactor, Result};
+use dispatchd_domain::{Code, Error, Principal, Redactor, Result, SecretValue, abridge};
 use dispatchd_telemetry::metrics;
-use dispatchd_vault::Released;
+use dispatchd_vault::{Purpose, Released};
 use dispatchd_workspace::{Action, App, Runner};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 pub use admission::{Admitted, Locked};
 pub use databases::Databases;
 pub use fetch::{Fetch, Page};
+pub use halt::Halt;
+pub use mcp::{Lines, mirrored_headers};
 pub use means::{Host, Means, SandboxOrder};
 pub use outlet::Outlet;
 pub use script::script_limits;
+
+use crate::{mcp::Interview, wallet::Wallet};
 
 /// How much of what a service or a program said an error quotes.
 const QUOTE_BYTES: usize = 2000;
@@ -40,8 +48,9 @@ pub struct Call {
     principal: Principal,
     input: Value,
     max_reply_bytes: usize,
-    /// Knows every credential that the call sends.
-    redactor: Redactor,
+    wallet: Wallet,
+    /// What an MCP server has asked, and has been answered.
+    interview: Interview,
     /// What an eval has it give in place of running.
     mock: Option<Result<Value>>,
 }
@@ -56,59 +65,109 @@ impl Call {
         if self.mock.is_some() {
             return Ok(Released::default());
         }
-        means.release(&self.app.name, &self.action.name, &self.action.secrets).await
+        let purpose = match &self.action.runner {
+            Runner::Mcp(runner) => Purpose::Connection(&runner.service.name),
+            _ => Purpose::Action { app: &self.app.name, action: &self.action.name },
+        };
+        means.vault.release(means.workspace, means.trail, purpose, &self.action.secrets).await
+    }
+
+    /// For a call that had stopped with [`Halt::Asks`], and has perhaps been given `answer`.
+    pub fn resume(&mut self, interview: &Value, answer: Option<&str>) {
+        self.interview = Option::deserialize(interview).ok().flatten().unwrap_or_default();
+        answer.into_iter().for_each(|answer| self.interview.answer(answer));
     }
 
     /// `id` is the same whenever this call is repeated.
     pub async fn run(
-        mut self,
+        self,
         id: &str,
         secrets: Released,
         means: Means<'_>,
         host: &dyn Host,
-    ) -> Result<Value> {
+    ) -> Result<Value, Halt> {
         if let Some(mock) = self.mock {
-            return mock;
+            return Ok(mock?);
         }
-        secrets.iter().for_each(|(_, value)| self.redactor.add(value.expose()));
-        let action = &self.action;
+        secrets.iter().for_each(|(_, value)| self.wallet.learn(value.expose()));
+        let (action, began) = (&self.action, Instant::now());
+        let running = async {
+            match self.attempt(id, &secrets, means, host).await {
+                // The token may only have ended early.
+                Err(Halt::SignIn { connection, challenge })
+                    if self.wallet.renew(host, &connection, &challenge).await? =>
+                {
+                    Box::pin(self.attempt(id, &secrets, means, host)).await
+                }
+                outcome => outcome,
+            }
+        };
+        let outcome = tokio::time::timeout(action.timeout, running)
+            .await
+            .unwrap_or_else(|_| Err(self.timed_out().into()));
+        metrics::action_called(
+            &self.app.name,
+            action.kind(),
+            !matches!(outcome, Err(Halt::Failed(_))),
+            began.elapsed(),
+        );
+        let output = match outcome {
+            Ok(output) => self.redacted(output, Redactor::json).await?,
+            Err(halt) => return Err(self.explain(halt).await?),
+        };
+        // The model must not take this for a call that did nothing, and make it again.
+        self.shape(output).map_err(|cause| {
+            Code::ActionFailed
+                .because(format!("The action {} ran, but {cause}.", action.name))
+                .into()
+        })
+    }
+
+    async fn attempt(
+        &self,
+        id: &str,
+        secrets: &Released,
+        means: Means<'_>,
+        host: &dyn Host,
+    ) -> Result<Value, Halt> {
+        let token = match &self.action.auth {
+            Some(connection) => Some(self.wallet.require(host, connection).await?),
+            None => None,
+        };
         let scope = || {
             json!({
                 "input": self.input,
                 "user": self.user(),
                 "call": { "id": id },
-                "keys": means::keys(&secrets),
+                "keys": means::keys(secrets),
+                "auth": { "token": token.as_ref().map(SecretValue::expose) },
             })
         };
-        let running = async {
-            match &action.runner {
-                Runner::Http(runner) => http::run(means.http, runner, &scope(), id, &self).await,
-                Runner::Sql(runner) => {
-                    sql::run(&means.database(&self.app).await?, runner, &self.input, &self).await
-                }
-                // Boxed, or every call would hold room for them.
-                Runner::Script(runner) => {
-                    Box::pin(script::run(runner, id, &self, means, host)).await
-                }
-                Runner::Database(runner) => Box::pin(sql::tools::run(means, runner, &self)).await,
-                Runner::Command(runner) => command::run(runner, &scope(), &self).await,
+        match &self.action.runner {
+            Runner::Http(runner) => http::run(means.http, runner, &scope(), id, self).await,
+            Runner::Sql(runner) => {
+                Ok(sql::run(&means.database(&self.app).await?, runner, &self.input, self).await?)
             }
-        };
-        let began = Instant::now();
-        let outcome = tokio::time::timeout(action.timeout, running)
-            .await
-            .unwrap_or_else(|_| Err(self.timed_out()));
-        metrics::action_called(&self.app.name, &action.name, outcome.is_ok(), began.elapsed());
-        let output = match outcome {
-            Ok(output) => self.redacted(output, Redactor::json).await?,
-            Err(Error { code, message }) => {
+            Runner::Command(runner) => Ok(command::run(runner, &scope(), self).await?),
+            // Boxed, or every call would hold room for them.
+            Runner::Script(runner) => Box::pin(script::run(runner, id, self, means, host)).await,
+            Runner::Database(runner) => Ok(Box::pin(sql::tools::run(means, runner, self)).await?),
+            Runner::Mcp(runner) => Box::pin(mcp::run(runner, &scope(), self, means, host)).await,
+        }
+    }
+
+    /// With no credential in it.
+    async fn explain(&self, halt: Halt) -> Result<Halt> {
+        Ok(match halt {
+            Halt::Failed(Error { code, message }) => {
                 let cause = self.redacted(message, Redactor::text).await?;
-                return Err(code.because(format!("The action {} failed: {cause}", action.name)));
+                code.because(format!("The action {} failed: {cause}", self.action.name)).into()
             }
-        };
-        // The model must not take this for a call that did nothing, and make it again.
-        self.shape(output).map_err(|cause| {
-            Code::ActionFailed.because(format!("The action {} ran, but {cause}.", action.name))
+            Halt::SignIn { connection, challenge } => Halt::SignIn {
+                connection,
+                challenge: abridge(&self.redacted(challenge, Redactor::text).await?, QUOTE_BYTES),
+            },
+            Halt::Asks { .. } => halt,
         })
     }
 
@@ -154,10 +213,7 @@ impl Call {
         mut value: T,
         redact: fn(&Redactor, &mut T),
     ) -> Result<T> {
-        if self.redactor.is_empty() {
-            return Ok(value);
-        }
-        let redactor = self.redactor.clone();
+        let Some(redactor) = self.wallet.redactor() else { return Ok(value) };
         let redacting = tokio::task::spawn_blocking(move || {
             redact(&redactor, &mut value);
             value

@@ -1,14 +1,16 @@
 //! What a call is run with.
 
 use async_trait::async_trait;
-use dispatchd_domain::{AppName, ChosenNetwork, Principal, Result, SecretNeed, Trail};
+use dispatchd_domain::{
+    AppName, ChosenNetwork, Error, Principal, Result, SecretNeed, SecretValue, Trail,
+};
 use dispatchd_net::Http;
 use dispatchd_vault::{Purpose, Released, Vault};
 use dispatchd_workspace::Workspace;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::Databases;
+use crate::{Databases, Halt, Lines};
 
 #[derive(Clone, Copy)]
 pub struct Means<'a> {
@@ -16,14 +18,31 @@ pub struct Means<'a> {
     pub vault: &'a Vault,
     pub workspace: &'a Workspace,
     pub databases: &'a Databases,
+    pub lines: &'a Lines,
     pub trail: &'a Trail,
 }
 
-/// What a script needs of whoever runs it.
+/// What a call needs of whoever runs it.
 #[async_trait]
 pub trait Host: Sync {
     /// Calls another action of the same app, as the same person.
-    async fn action(&self, name: &str, input: Value, id: &str, read_only: bool) -> Result<Value>;
+    async fn action(
+        &self,
+        name: &str,
+        input: Value,
+        id: &str,
+        read_only: bool,
+    ) -> Result<Value, Halt>;
+
+    /// The person's access token, if they have signed in there. It is never `refused`.
+    async fn token(
+        &self,
+        connection: &str,
+        refused: Option<&SecretValue>,
+    ) -> Result<Option<SecretValue>>;
+
+    /// For a caller who cannot wait for a person.
+    fn give_up(&self, halt: Halt) -> Error;
 
     async fn sandbox(&self, order: SandboxOrder) -> Result<Value>;
 }

@@ -10,7 +10,7 @@ use crate::Admin;
 #[derive(Clone)]
 pub struct Vantage {
     pub root: String,
-    grpc: Option<String>,
+    pub grpc: Option<String>,
 }
 
 impl Admin {
@@ -20,8 +20,7 @@ impl Admin {
         let parts = &self.parts;
         let local = parts.local_grpc.as_ref().filter(|_| is_local && parts.public_url.is_none());
         Vantage {
-            root: root
-                .unwrap_or_else(|| parts.public_url.as_ref().unwrap_or(&parts.local_url).clone()),
+            root: root.unwrap_or_else(|| parts.agents.home_url().to_owned()),
             grpc: parts.public_grpc.as_ref().or(local).cloned(),
         }
     }

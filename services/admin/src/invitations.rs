@@ -150,7 +150,7 @@ impl Admin {
             )
         } else {
             self.parts.store.audit_append(vec![audit]).await?;
-            (format!("{}/login", self.home_url()), None, "Sign in here")
+            (format!("{}/login", self.parts.agents.home_url()), None, "Sign in here")
         };
         let channel = self.mail_channel().await?;
         if let Some(channel) = channel.clone() {
@@ -171,7 +171,7 @@ impl Admin {
     async fn issue(&self, ticket: &Ticket, audit: Option<Audit>) -> Result<String> {
         let secret = random_secret("");
         self.parts.store.ticket_create(&token_hash(&secret), ticket, audit).await?;
-        Ok(format!("{}/join/{secret}", self.home_url()))
+        Ok(format!("{}/join/{secret}", self.parts.agents.home_url()))
     }
 
     async fn ticket(&self, secret: &str) -> Result<Ticket> {
@@ -184,11 +184,6 @@ impl Admin {
             }
             Some(_) | None => Err(spent()),
         }
-    }
-
-    /// Never the request's own `Host`, by which a stranger could have a link lead to them.
-    fn home_url(&self) -> &str {
-        self.parts.public_url.as_ref().unwrap_or(&self.parts.local_url)
     }
 }
 

@@ -10,6 +10,9 @@ mod audit;
 mod cards;
 mod channels;
 mod chat;
+mod clients;
+mod connections;
+mod devices;
 mod events;
 mod groups;
 mod identities;
@@ -19,6 +22,7 @@ mod listing;
 mod members;
 mod metrics;
 mod nodes;
+mod oauth_error;
 mod orgs;
 mod outbox;
 mod personal;
@@ -49,11 +53,15 @@ pub use crate::{
     cards::Vantage,
     channels::ChannelView,
     chat::Message,
+    clients::{Consent, ConsentAsked, Tokens},
+    connections::ConnectionView,
+    devices::{DEVICE_CLIENT, DeviceCodes},
     events::{Emission, Publication, RememberedEvent},
     groups::Group,
     identities::IssuedCode,
     invitations::{Invitation, Invitee},
     jobs::{JobName, JobView},
+    oauth_error::OAuthError,
     outbox::DestinationOrder,
     personal::Erasure,
     reload::{Files, WorkspaceStatus, summary},
@@ -81,8 +89,6 @@ pub struct Parts {
     pub store: Arc<Store>,
     pub vault: Arc<Vault>,
     pub authenticator: Arc<Authenticator>,
-    /// The address of the HTTP interface, as this machine reaches it.
-    pub local_url: String,
     pub public_url: Option<String>,
     /// The `host:port` at which this machine reaches A2A's gRPC, and the one at which others do.
     pub local_grpc: Option<String>,

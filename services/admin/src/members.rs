@@ -134,6 +134,7 @@ impl Session {
     /// A task that this misses, by a crash or a race, is refused at its next model call or action.
     pub(crate) async fn cancel_work_of(&self, member: &Member) -> Result<()> {
         self.cancel_each(member, TaskState::Working).await?;
+        self.cancel_each(member, TaskState::AuthRequired).await?;
         self.cancel_each(member, TaskState::InputRequired).await
     }
 

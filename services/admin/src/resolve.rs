@@ -9,7 +9,7 @@ use dispatchd_domain::{
     Audit, Code, Error, Origin, Principal, Proof, Result, SecretNeed, SecretValue, Trail, abridge,
 };
 use dispatchd_identity::{Member, Presented, subject};
-use dispatchd_vault::{Purpose, Released};
+use dispatchd_vault::{Purpose, Released, SignInStep};
 use dispatchd_workspace::{Action, Connection, Model, Workspace};
 
 use crate::Admin;
@@ -44,11 +44,7 @@ impl Admin {
         presented: Presented<'_>,
         wish: Wish<'_>,
     ) -> Result<Released> {
-        if self.parts.authenticator.fixed_proof(presented) != Some(Proof::NodeToken) {
-            let attempt = self.session(presented).await?.record(OPERATION, &wish.user.target());
-            let refusal = Code::Forbidden.because("Only the node token resolves secrets.");
-            return Err(self.parts.agents.refuse(attempt, refusal).await);
-        }
+        self.require_node(presented, &wish.user.target()).await?;
         let workspace = &self.parts.agents.revision().workspace;
         let need = SecretNeed {
             names: wish.names.iter().map(|name| name.parse()).collect::<Result<_>>()?,
@@ -70,6 +66,38 @@ impl Admin {
             SecretUser::Connection { name, .. } => resolver.for_connection(name).await,
             SecretUser::Channel { name, held } => resolver.for_channel(name, held).await,
         }
+    }
+
+    /// Takes a step of someone's sign-in for a node that holds no master key.
+    pub async fn sign_in_broker(
+        self: &Arc<Self>,
+        presented: Presented<'_>,
+        asker: Asker<'_>,
+        connection: &str,
+        step: SignInStep,
+    ) -> Result<Option<SecretValue>> {
+        self.require_node(presented, connection).await?;
+        let (trail, workspace) =
+            (self.trail(asker).await?, &self.parts.agents.revision().workspace);
+        let member = Member::look_up(&self.parts.store, &workspace.people, &trail.principal)
+            .await?
+            .enabled()?;
+        self.parts
+            .agents
+            .take_sign_in_step(&trail, &member.service(workspace, connection)?, step)
+            .await
+    }
+
+    async fn require_node(self: &Arc<Self>, presented: Presented<'_>, target: &str) -> Result<()> {
+        if self.parts.authenticator.fixed_proof(presented) == Some(Proof::NodeToken) {
+            return Ok(());
+        }
+        let attempt = self.session(presented).await?.record(OPERATION, target);
+        Err(self
+            .parts
+            .agents
+            .refuse(attempt, Code::Forbidden.because("Only the node token resolves secrets."))
+            .await)
     }
 
     async fn trail(&self, asker: Asker<'_>) -> Result<Trail> {
@@ -165,7 +193,14 @@ impl Resolver<'_> {
     }
 
     async fn for_connection(self, name: &str) -> Result<Released> {
-        let needs = self.workspace.connections.get(name).map(Connection::needs).unwrap_or_default();
+        let mut needs =
+            self.workspace.connections.get(name).map(Connection::needs).unwrap_or_default();
+        needs.extend(
+            self.workspace
+                .services
+                .get(name)
+                .and_then(|service| Some(service.server.as_ref()?.secrets.clone())),
+        );
         if !needs.iter().any(|declared| covers(declared, &self.need)) {
             return Err(self.refuse_as_unused().await);
         }

@@ -30,6 +30,8 @@ pub(crate) enum Need<'a> {
     /// An admin of `default`, since it concerns the whole installation.
     Operator,
     ServerOwner,
+    /// What no token has.
+    InPerson,
 }
 
 impl Admin {
@@ -85,6 +87,7 @@ impl Session {
             Need::AdminOr(Some(person)) if is_own && person.trim().to_lowercase() == *subject => {
                 None
             }
+            Need::InPerson => Some("someone who has signed in at a browser"),
             Need::Publisher if scopes.contains(&Scope::Publish) && *proof == Proof::Token => None,
             Need::Publisher if !self.is_admin() => {
                 Some("an admin, or a token with the scope `publish`")

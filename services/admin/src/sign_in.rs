@@ -4,7 +4,7 @@ use std::{net::IpAddr, time::Duration};
 
 use dispatchd_domain::{
     Audit, Code, DEFAULT_ORG, Error, Origin, Principal, Proof, Result, SecretNeed, SecretValue,
-    Timestamp, TokenId, Trail, counted,
+    Timestamp, Trail, counted,
 };
 use dispatchd_identity::{Flow, Member, Vouched, check_welcome, new_session, token_hash};
 use dispatchd_net::Url;
@@ -36,7 +36,7 @@ pub struct SignedIn {
 
 impl Knock {
     /// Whoever has one IPv6 address has its whole /64.
-    fn source(&self) -> String {
+    pub(crate) fn source(&self) -> String {
         match self.address.map(|address| address.to_canonical()) {
             Some(IpAddr::V6(address)) => format!("from {:x}", address.to_bits() >> 64),
             other => format!("from {other:?}"),
@@ -174,19 +174,9 @@ impl Admin {
             Ok(member) => audit.with("groups", Vec::from_iter(member.groups).join(", ")),
             Err(refusal) => return Err(self.parts.agents.refuse(audit, refusal).await),
         };
-        let ((secret, scopes), now, life) =
-            (new_session(), Timestamp::now(), people.sign_in.session_life);
-        let token = Token {
-            org: person.org.clone(),
-            id: TokenId::generate(),
-            subject: person.subject.clone(),
-            scopes,
-            description: knock.browser.clone(),
-            created_at: now,
-            expires_at: Some(now.plus(life)),
-            revoked_at: None,
-            is_session: true,
-        };
+        let ((secret, scopes), life) = (new_session(), people.sign_in.session_life);
+        let token =
+            Token { is_session: true, ..Token::new(person, scopes, &knock.browser, Some(life)) };
         store.attempt_clear(&account(person)).await?;
         let is_open = store.session_create(&token, &token_hash(&secret), password, audit).await?;
         is_open.then_some(SignedIn { secret, life }).ok_or_else(wrong_password)

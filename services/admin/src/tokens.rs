@@ -1,8 +1,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use dispatchd_domain::{
-    Code, Page, Paging, Principal, Result, SERVICE_PREFIX, Scope, Timestamp, TokenId, abridge,
-    check_label,
+    Code, Page, Paging, Principal, Result, SERVICE_PREFIX, Scope, abridge, check_label,
 };
 use dispatchd_identity::{Member, new_token, subject, token_hash};
 use dispatchd_store::Token;
@@ -43,6 +42,11 @@ impl Session {
         if scopes.contains(&Scope::Publish) {
             self.permit(Need::Admin, "token.create", &subject).await?;
         }
+        if scopes.iter().any(Scope::is_of_mcp) && !scopes.iter().all(Scope::is_of_mcp) {
+            return Err(Code::InvalidInput.because(
+                "A token with a scope of MCP works only there, and so takes no other scope.",
+            ));
+        }
         if !order.description.is_empty() {
             check_label("a token's description", order.description)?;
         }
@@ -60,18 +64,7 @@ impl Session {
                 &subject,
             )
             .await?;
-        let now = Timestamp::now();
-        let token = Token {
-            org: self.org().to_owned(),
-            id: TokenId::generate(),
-            subject,
-            scopes,
-            description: order.description.to_owned(),
-            created_at: now,
-            expires_at: order.lifetime.map(|lifetime| now.plus(lifetime)),
-            revoked_at: None,
-            is_session: false,
-        };
+        let token = Token::new(&member.principal, scopes, order.description, order.lifetime);
         let secret = new_token();
         let audit = audit.with("token", &token.id).with("scopes", order.scopes.join(" "));
         self.store().token_create(&token, &token_hash(&secret), audit).await?;
@@ -88,7 +81,7 @@ impl Session {
     pub async fn token_revoke(&self, id: &str) -> Result<Token> {
         let id = id.trim();
         let token = match self.store().token_get(self.org(), id).await? {
-            None => self.store().token_by_hash(&token_hash(id)).await?,
+            None => self.store().token_behind(&token_hash(id)).await?,
             by_id => by_id,
         };
         let is_own = |token: &Token| token.subject == self.principal().subject;

@@ -52,6 +52,7 @@ impl Agents {
                 depth: 0,
             };
             let outcome = scene.run_unjournaled(&action.name, call, id.as_str(), &given).await;
+            let outcome = outcome.map_err(|halt| agents.give_up(&member.principal, halt));
             if let Err(error) = &outcome {
                 spans::fail(&span, error.code);
             }

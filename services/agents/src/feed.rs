@@ -143,7 +143,8 @@ impl Subscription {
 
 /// The record, with news if it is of a call that may have changed something.
 pub(crate) fn with_news(workspace: &Workspace, audit: Audit) -> Audit {
-    const REFUSALS: [Code; 5] = [
+    const REFUSALS: [Code; 6] = [
+        Code::SignInRequired,
         Code::InvalidInput,
         Code::Forbidden,
         Code::NotFound,

@@ -13,6 +13,7 @@ pub(crate) async fn tidy(agents: Arc<Agents>) {
     let rounds = async {
         loop {
             agents.workbench.close_unused();
+            agents.lines.close_unused(false);
             let since = Timestamp::now().minus(agents.revision().workspace.limits.dedup_for);
             if let Err(error) = agents.store.events_forget(since).await {
                 tracing::warn!(%error, "expired events were not deleted");

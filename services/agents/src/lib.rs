@@ -25,6 +25,7 @@ mod remote;
 mod resources;
 mod scene;
 mod serve;
+mod sign_in;
 mod state;
 mod stopping;
 mod sweeper;
@@ -43,13 +44,14 @@ use std::{
 use actix::{Actor, ArbiterHandle, System};
 use arc_swap::ArcSwap;
 use dashmap::{DashMap, DashSet};
-use dispatchd_actions::Databases;
+use dispatchd_actions::{Databases, Lines};
 use dispatchd_bus::Bus;
 pub use dispatchd_bus::Interest;
 use dispatchd_domain::{AppName, ConversationId, Destination, Principal, Result};
 use dispatchd_identity::Member;
 use dispatchd_models::Models;
 use dispatchd_net::Http;
+use dispatchd_oauth::Broker;
 use dispatchd_sandbox::Backend;
 use dispatchd_store::Store;
 pub use dispatchd_store::{Cursor, TaskFilter, TaskPage};
@@ -72,6 +74,7 @@ use crate::{
     registry::Registry,
     remote::{Directory, Tokens},
     sweeper::Sweeper,
+    tools::Catalogs,
     workbench::Workbench,
 };
 pub use crate::{
@@ -82,11 +85,13 @@ pub use crate::{
     jobs::{Happening, Listeners, RunReceipt, next_times},
     outage::outlasting,
     pauses::Extension,
+    rank::Query,
     remote::retell_remote_step,
     resources::{Change, Edit, Edition, Outlook, Source, is_within},
     serve::Served,
     tasks::Receipt,
     think::{Section, Spending, Suggestion},
+    tools::artifact::read as read_artifact,
     watch::Watch,
     workbench::sandbox_spec,
 };
@@ -101,6 +106,10 @@ pub struct Agents {
     workbench: Workbench,
     /// Where a remote agent can tell this installation of news.
     public_url: Option<String>,
+    /// Where a person finds the console.
+    home_url: String,
+    broker: Broker,
+    lines: Lines,
     tokens: Tokens,
     turnstiles: Turnstiles,
     feeds: Feeds,
@@ -135,6 +144,8 @@ pub struct Parts {
     pub http: Http,
     pub isolation: Box<dyn Backend>,
     pub public_url: Option<String>,
+    /// The address of the HTTP interface, as this machine reaches it.
+    pub local_url: String,
 }
 
 /// A workspace, with the databases that have been migrated to it, the destinations that are saved
@@ -145,6 +156,7 @@ pub struct Revision {
     databases: Arc<Databases>,
     destinations: Arc<[Destination]>,
     directory: Arc<Directory>,
+    catalogs: Arc<Catalogs>,
 }
 
 /// Which stored work a node takes on.
@@ -162,13 +174,16 @@ const SETTLE_POLL: Duration = Duration::from_millis(20);
 impl Agents {
     /// Must be called inside an actix system that runs on a multi-threaded runtime.
     pub async fn start(parts: Parts, workspace: Workspace, reach: Reach) -> Result<Arc<Self>> {
-        let Parts { store, vault, bus, http, isolation, public_url } = parts;
+        let Parts { store, vault, bus, http, isolation, public_url, local_url } = parts;
         let databases = Arc::new(Databases::open(&store, &workspace).await?);
         let (workspace, destinations) =
             (Arc::new(workspace), store.destination_list().await?.into());
         let room = if reach == Reach::Nothing { 0 } else { workspace.limits.working_turns };
         let agents = Arc::new(Self {
             queue: Queue::new(&store.queue_state().await?),
+            home_url: public_url.clone().unwrap_or(local_url),
+            broker: Broker { store: store.clone(), vault: vault.clone(), http: http.clone() },
+            lines: Lines::default(),
             store,
             vault,
             bus,
@@ -187,6 +202,7 @@ impl Agents {
                 databases,
                 destinations,
                 directory: Arc::default(),
+                catalogs: Arc::default(),
             }),
             app_agents: DashMap::new(),
             home: System::current().arbiter().clone(),
@@ -230,6 +246,7 @@ impl Agents {
             databases: databases.clone(),
             destinations: current.destinations.clone(),
             directory: Arc::default(),
+            catalogs: Arc::default(),
         });
         self.unheard.forget();
         self.staff_apps();
@@ -244,6 +261,11 @@ impl Agents {
             ..Revision::clone(current)
         });
         Ok(())
+    }
+
+    /// Never a request's own `Host`, by which a stranger could have a link lead to them.
+    pub fn home_url(&self) -> &str {
+        &self.home_url
     }
 
     /// How many turns are working here, and how many may.

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use dispatchd_domain::{
-    Audit, Code, ConversationId, Need, Part, PauseId, Principal, Resolution, Result, Shortfall,
-    Task, TaskId, Unit,
+    Audit, Code, ConversationId, Need, Part, PauseId, Principal, Question, Resolution, Result,
+    Shortfall, Task, TaskId, Unit,
 };
 use dispatchd_store::{Found, PauseRecord};
 use futures::future::join_all;
@@ -35,8 +35,18 @@ impl Agents {
         Ok(true)
     }
 
-    /// Answers a question with one of its options. Only the person who was asked may.
+    /// Answers a question with one of its options.
     pub async fn choose(&self, principal: &Principal, id: &PauseId, option: usize) -> Result<()> {
+        self.answer(principal, id, |question| question.options.get(option).cloned()).await
+    }
+
+    /// Only the person who was asked may.
+    pub async fn answer(
+        &self,
+        principal: &Principal,
+        id: &PauseId,
+        words: impl FnOnce(&Question) -> Option<String>,
+    ) -> Result<()> {
         let unknown = || Code::NotFound.because("There is no such question.");
         let record = self.store.pause_get(&principal.org, id).await?.ok_or_else(unknown)?;
         let Need::Question(question) = &record.pause.need else { return Err(unknown()) };
@@ -45,7 +55,7 @@ impl Agents {
                 Code::Forbidden.because(format!("This question is for {}.", record.requester))
             );
         }
-        let answer = vec![Part::Text(question.options.get(option).ok_or_else(unknown)?.clone())];
+        let answer = vec![Part::Text(words(question).ok_or_else(unknown)?)];
         match self.resolve(record, Resolution::Answered(answer), None).await? {
             true => Ok(()),
             false => Err(Code::NotPending.because("This question is no longer open.")),
@@ -78,7 +88,7 @@ impl Agents {
         let root = self.root_of(org, task.id()).await?;
         let short = root.task.pauses.iter().filter_map(|pause| match &pause.need {
             Need::Budget(shortfall) => Some((&pause.task, shortfall)),
-            Need::Approval(_) | Need::Question(_) => None,
+            Need::Approval(_) | Need::Question(_) | Need::SignIn(_) => None,
         });
         let (mut amounts, mut waiting) = (BTreeMap::new(), None);
         for (task, shortfall) in short {

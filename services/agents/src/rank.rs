@@ -8,38 +8,44 @@ const MAX_WORDS: usize = 32;
 /// So that "cancellation" finds `cancel-order`.
 const STEM_CHARS: usize = 6;
 
-pub(crate) struct Query {
+pub struct Query {
     whole: String,
+    words: Vec<String>,
     stems: Vec<String>,
 }
 
-/// How a text matches: for each word, 2 if its name has it and 1 if the rest does.
-pub(crate) struct Hits {
+/// How a text matches: for each word, 2 if its name has it and 1 if the rest does, and 1 more if it is there beyond its stem.
+pub struct Hits {
     is_named: bool,
     by_word: Vec<usize>,
 }
 
 impl Query {
-    pub(crate) fn new(text: &str) -> Self {
+    pub fn new(text: &str) -> Self {
         let whole = text.trim().to_lowercase();
         let stem = |word: &str| {
             let stem = word.strip_suffix('s').filter(|stem| stem.len() > 2).unwrap_or(word);
             stem.chars().take(STEM_CHARS).collect()
         };
         let words = whole.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
-        Self { stems: words.take(MAX_WORDS).map(stem).collect(), whole }
+        let words = Vec::from_iter(words.take(MAX_WORDS).map(str::to_owned));
+        Self { stems: words.iter().map(|word| stem(word)).collect(), words, whole }
     }
 
-    pub(crate) fn hits(&self, name: &str, text: &str) -> Option<Hits> {
+    pub fn hits(&self, name: &str, text: &str) -> Option<Hits> {
         let (name, text) = (name.to_lowercase(), text.to_lowercase());
-        let hit =
-            |stem: &String| 2 * usize::from(name.contains(stem)) + usize::from(text.contains(stem));
-        let by_word = Vec::from_iter(self.stems.iter().map(hit));
+        let hit = |(word, stem): (&String, &String)| {
+            let is_whole = word != stem && (name.contains(word) || text.contains(word));
+            2 * usize::from(name.contains(stem))
+                + usize::from(text.contains(stem))
+                + usize::from(is_whole)
+        };
+        let by_word = Vec::from_iter(self.words.iter().zip(&self.stems).map(hit));
         by_word.iter().any(|hit| *hit > 0).then_some(Hits { is_named: name == self.whole, by_word })
     }
 
     /// The best first, and equals as they came. A word counts for more the fewer have it.
-    pub(crate) fn rank<T>(&self, mut found: Vec<(Hits, T)>) -> impl Iterator<Item = T> + use<T> {
+    pub fn rank<T>(&self, mut found: Vec<(Hits, T)>) -> impl Iterator<Item = T> + use<T> {
         let weight = |word: usize| {
             1 + 16 * found.len()
                 / found.iter().filter(|(hits, _)| hits.by_word[word] > 0).count().max(1)

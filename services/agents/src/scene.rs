@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use dispatchd_actions::{Admitted, Call, Host, Means, SandboxOrder};
-use dispatchd_domain::{Audit, Code, Result, Trail};
-use dispatchd_identity::Member;
-use dispatchd_vault::Released;
+use dispatchd_actions::{Admitted, Call, Halt, Host, Means, SandboxOrder};
+use dispatchd_domain::{Audit, Code, Error, Result, SecretValue, Trail};
+use dispatchd_identity::{Member, token_hash};
+use dispatchd_vault::{Released, SignInStep};
 use dispatchd_workspace::App;
 use serde_json::{Value, json};
 
@@ -31,9 +31,9 @@ pub(crate) struct Scene<'a> {
 
 impl<'a> Scene<'a> {
     pub(crate) fn means(self) -> Means<'a> {
-        let (Agents { http, vault, .. }, Revision { workspace, databases, .. }) =
+        let (Agents { http, vault, lines, .. }, Revision { workspace, databases, .. }) =
             (self.agents, self.revision);
-        Means { http, vault, workspace, databases, trail: self.trail }
+        Means { http, vault, workspace, databases, lines, trail: self.trail }
     }
 
     /// Runs the call, and fires the jobs that wait for it.
@@ -43,7 +43,7 @@ impl<'a> Scene<'a> {
         id: &str,
         secrets: Released,
         input: &Value,
-    ) -> Result<Value> {
+    ) -> Result<Value, Halt> {
         let action = call.action().name.clone();
         let result = call.run(id, secrets, self.means(), &self).await?;
         let (principal, app) = (&self.trail.principal, &self.app.name);
@@ -68,7 +68,7 @@ impl<'a> Scene<'a> {
         call: Result<Call>,
         id: &str,
         input: &Value,
-    ) -> Result<Value> {
+    ) -> Result<Value, Halt> {
         let target = format!("{}/{action}", self.app.name);
         let record =
             |operation| Audit::new(self.trail.clone(), operation, &target).with("call", id);
@@ -82,9 +82,14 @@ impl<'a> Scene<'a> {
             self.run(call, id, secrets, input).await
         };
         let outcome = outcome.await;
-        self.agents
-            .record(with_news(&self.revision.workspace, record("action.call").ended(&outcome)))
-            .await;
+        let ended = match &outcome {
+            Ok(_) => record("action.call"),
+            Err(Halt::Failed(error)) => record("action.call").failed(error.code),
+            Err(Halt::SignIn { .. } | Halt::Asks { .. }) => {
+                record("action.call").failed(Code::SignInRequired)
+            }
+        };
+        self.agents.record(with_news(&self.revision.workspace, ended)).await;
         outcome
     }
 
@@ -107,9 +112,29 @@ impl<'a> Scene<'a> {
 
 #[async_trait]
 impl Host for Scene<'_> {
-    async fn action(&self, name: &str, input: Value, id: &str, read_only: bool) -> Result<Value> {
+    async fn action(
+        &self,
+        name: &str,
+        input: Value,
+        id: &str,
+        read_only: bool,
+    ) -> Result<Value, Halt> {
         let call = self.admit_from_script(name, input.clone(), read_only);
         Self { depth: self.depth + 1, ..*self }.run_unjournaled(name, call, id, &input).await
+    }
+
+    async fn token(
+        &self,
+        connection: &str,
+        refused: Option<&SecretValue>,
+    ) -> Result<Option<SecretValue>> {
+        let service = self.member.service(&self.revision.workspace, connection)?;
+        let step = SignInStep::Token { refused: refused.map(|token| token_hash(token.expose())) };
+        self.agents.take_sign_in_step(self.trail, &service, step).await
+    }
+
+    fn give_up(&self, halt: Halt) -> Error {
+        self.agents.give_up(&self.trail.principal, halt)
     }
 
     async fn sandbox(&self, order: SandboxOrder) -> Result<Value> {

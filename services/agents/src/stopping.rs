@@ -60,6 +60,7 @@ impl Agents {
 
     /// Gives up the lease, once the other nodes have been told what was handed over.
     pub async fn close(&self) -> Result<()> {
+        self.lines.close_unused(true);
         let (flushed, closed) = tokio::join!(
             timeout(LAST_WORDS, self.bus.flush()),
             timeout(LAST_WORDS, self.store.close())

@@ -25,6 +25,7 @@ use crate::{
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
                       frame-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
+const OWN_FORMS: &str = "form-action 'self';";
 const MAX_STRANGERS_BYTES: usize = 8 << 10;
 
 #[derive(Template)]
@@ -70,6 +71,14 @@ pub(crate) async fn serve(
         }
     }
     response
+}
+
+/// For a page whose form is answered with a redirect to another site, which the usual policy stops.
+pub(crate) fn leading_away(mut page: HttpResponse) -> HttpResponse {
+    if let Ok(policy) = HeaderValue::try_from(POLICY.replace(OWN_FORMS, "")) {
+        page.headers_mut().insert(header::CONTENT_SECURITY_POLICY, policy);
+    }
+    page
 }
 
 async fn answer(route: &Route, visit: &mut Visit, payload: Payload) -> Result<HttpResponse> {

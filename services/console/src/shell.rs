@@ -1,6 +1,6 @@
 //! What is around every page of someone who has signed in.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use dispatchd_domain::{Proof, Result};
 use dispatchd_workspace::App;
@@ -21,6 +21,8 @@ pub(crate) struct Shell {
     /// The app in whose state the page says where they are. Empty if they may not use it.
     pub(crate) app: String,
     pub(crate) waiting: usize,
+    /// The connections at which work of theirs waits for them to sign in.
+    pub(crate) sign_ins: BTreeSet<String>,
     /// That of the news, from before the page's own data was read.
     pub(crate) version: i64,
 }
@@ -48,6 +50,7 @@ impl Visit {
             apps,
             version: self.gateway.agents.news(caller, None, None).await?.version,
             waiting: waiting_for(session).await?,
+            sign_ins: session.sign_ins_awaited().await?,
         })
     }
 }

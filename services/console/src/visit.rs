@@ -188,6 +188,9 @@ impl Visit {
     pub(crate) async fn again(&self, error: Error, show: Handler) -> Result<HttpResponse> {
         let mut refusal = head(error.code);
         let page = show(&Self { notice: Some(Notice::Failed(error)), ..self.clone() }).await?;
+        if let Some(policy) = page.headers().get(header::CONTENT_SECURITY_POLICY) {
+            refusal.insert_header((header::CONTENT_SECURITY_POLICY, policy));
+        }
         Ok(refusal.content_type(ContentType::html()).body(page.into_body()))
     }
 

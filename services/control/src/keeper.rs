@@ -3,11 +3,20 @@
 use std::time::Duration;
 
 use dispatchd_domain::{Code, Error, Origin, Result, SecretName, SecretNeed, SecretValue, Trail};
-use dispatchd_vault::{Keeper, Purpose, Released};
+use dispatchd_vault::{Keeper, Purpose, Released, SignInStep};
 
-use crate::{Connection, Target, error_of, v1, wire::texts};
+use crate::{
+    Connection, Target, error_of,
+    v1::{
+        self,
+        broker_sign_in_request::{Begin, Finish, Step, Token},
+    },
+    wire::texts,
+};
 
 const PATIENCE: Duration = Duration::from_secs(5);
+/// A step of a sign-in waits for the provider, several times over.
+const BROKER_PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct RemoteVault {
     url: String,
@@ -21,19 +30,25 @@ impl RemoteVault {
     }
 
     async fn resolve(&self, request: v1::ResolveSecretsRequest) -> Result<Released> {
-        let mut vault = self.connection.vault();
-        let values = match tokio::time::timeout(PATIENCE, vault.resolve_secrets(request)).await {
-            Ok(answer) => {
-                answer.map_err(|status| self.explain(error_of(status)))?.into_inner().values
-            }
-            Err(_) => {
-                return Err(self.explain(Code::Unreachable.because("It did not answer in time.")));
-            }
-        };
+        let values =
+            self.within(PATIENCE, self.connection.vault().resolve_secrets(request)).await?.values;
         let read = |(name, value): (String, String)| {
             Ok((name.parse()?, SecretValue::from_bytes(value.as_bytes())?))
         };
         values.into_iter().map(read).collect()
+    }
+
+    async fn within<T>(
+        &self,
+        patience: Duration,
+        call: impl Future<Output = tonic::Result<tonic::Response<T>>>,
+    ) -> Result<T> {
+        match tokio::time::timeout(patience, call).await {
+            Ok(answer) => answer
+                .map(tonic::Response::into_inner)
+                .map_err(|status| self.explain(error_of(status))),
+            Err(_) => Err(self.explain(Code::Unreachable.because("It did not answer in time."))),
+        }
     }
 
     fn explain(&self, error: Error) -> Error {
@@ -84,6 +99,36 @@ impl Keeper for RemoteVault {
             }
         })
         .await
+    }
+
+    async fn broker(
+        &self,
+        trail: &Trail,
+        connection: &str,
+        step: SignInStep,
+    ) -> Result<Option<SecretValue>> {
+        let request = v1::BrokerSignInRequest {
+            organization: trail.principal.org.clone(),
+            subject: trail.principal.subject.clone(),
+            agents: texts(&trail.agents),
+            task_id: or_empty(trail.task.as_ref()),
+            connection: connection.to_owned(),
+            step: Some(match step {
+                SignInStep::Token { refused } => Step::Token(Token { refused: or_empty(refused) }),
+                SignInStep::Begin { home, challenges, is_unbound } => {
+                    Step::Begin(Begin { home, challenges, unbound: is_unbound })
+                }
+                SignInStep::Finish { state, code, issuer, has_session } => {
+                    Step::Finish(Finish { state, code, issuer, has_session })
+                }
+                SignInStep::Keep { token } => Step::Keep(token.expose().to_owned()),
+            }),
+        };
+        let value = self
+            .within(BROKER_PATIENCE, self.connection.vault().broker_sign_in(request))
+            .await?
+            .value;
+        (!value.is_empty()).then(|| SecretValue::from_bytes(value.as_bytes())).transpose()
     }
 
     async fn renew(

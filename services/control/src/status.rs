@@ -16,7 +16,9 @@ fn grpc_code(code: Code) -> tonic::Code {
     match code {
         Code::InvalidInput | Code::TooLarge | Code::UnsupportedMedia => Grpc::InvalidArgument,
         Code::Unauthenticated => Grpc::Unauthenticated,
-        Code::Forbidden | Code::SecretDenied | Code::NotApproved => Grpc::PermissionDenied,
+        Code::Forbidden | Code::SecretDenied | Code::NotApproved | Code::SignInRequired => {
+            Grpc::PermissionDenied
+        }
         Code::NotFound | Code::TaskNotFound => Grpc::NotFound,
         Code::AlreadyExists => Grpc::AlreadyExists,
         Code::Conflict => Grpc::Aborted,

@@ -4,6 +4,7 @@ mod cli;
 mod client;
 mod commands;
 mod data_folder;
+mod device;
 mod input;
 mod listen;
 mod login;

@@ -107,6 +107,7 @@ impl Node {
             bus,
             http: http.clone(),
             isolation: settings.isolation(),
+            local_url: url.clone(),
             public_url: public_url.clone(),
         };
         let agents = Agents::start(parts, workspace, reach).await?;
@@ -127,7 +128,6 @@ impl Node {
             store,
             vault,
             authenticator: authenticator.clone(),
-            local_url: url.clone(),
             public_url: public_url.clone(),
             local_grpc: plain_grpc.filter(|_| roles.gateway).map(str::to_owned),
             public_grpc,

@@ -80,7 +80,7 @@ impl Settings {
         };
         // Someone who stands in a workspace may have forgotten that they are logged in.
         if self.has_workspace() {
-            let url = login.grpc_url.as_deref().unwrap_or_default();
+            let url = login.grpc_url.as_deref().or(login.url.as_deref()).unwrap_or_default();
             output::progress(format_args!(
                 "Using the server at {url}. For this folder, give `-w .`."
             ));
@@ -111,13 +111,15 @@ impl Settings {
     }
 
     fn login_file(&self) -> Option<PathBuf> {
-        let home = || Some(PathBuf::from(self.variable("HOME")?).join(".config"));
-        Some(
-            self.variable("XDG_CONFIG_HOME")
-                .map(PathBuf::from)
-                .or_else(home)?
-                .join("dispatchd/login.json"),
-        )
+        Some(self.config_folder()?.join("dispatchd/login.json"))
+    }
+
+    pub(crate) fn config_folder(&self) -> Option<PathBuf> {
+        self.folder_in("XDG_CONFIG_HOME").or_else(|| Some(self.folder_in("HOME")?.join(".config")))
+    }
+
+    pub(crate) fn folder_in(&self, variable: &str) -> Option<PathBuf> {
+        self.variable(variable).map(PathBuf::from)
     }
 
     pub(crate) fn has_workspace(&self) -> bool {

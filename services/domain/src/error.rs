@@ -46,6 +46,7 @@ codes! {
     TaskNotCancelable = "TASK_NOT_CANCELABLE",
     NotPending = "NOT_PENDING",
     NotApproved = "NOT_APPROVED",
+    SignInRequired = "SIGN_IN_REQUIRED",
     Unsupported = "UNSUPPORTED",
     UnsupportedMedia = "UNSUPPORTED_MEDIA",
     QueueFull = "QUEUE_FULL",
@@ -95,6 +96,7 @@ impl Code {
             | Self::TaskNotCancelable
             | Self::NotPending
             | Self::NotApproved
+            | Self::SignInRequired
             | Self::Unsupported
             | Self::UnsupportedMedia
             | Self::LimitReached

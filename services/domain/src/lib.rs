@@ -10,6 +10,7 @@ mod event;
 mod id;
 mod job;
 mod journal;
+mod mcp_host;
 mod message;
 mod nesting;
 mod news;
@@ -44,11 +45,12 @@ pub use job::{
     ACTION_EVENTS, JOB_PREFIX, JobHome, JobSpec, Recipient, RunOrder, RunState, Trigger, event_name,
 };
 pub use journal::{CallResult, Entry, JOURNAL_FORMAT, Notice};
+pub use mcp_host::McpHost;
 pub use message::{ATTACHMENTS, File, IMAGE_TYPES, Part, Source, plain_media_type, text_of};
 pub use nesting::{MAX_NESTING, nests_too_deep};
 pub use news::{News, Topic};
 pub use page::{Page, Paging, Period};
-pub use pause::{Approval, Need, Pause, Question, Resolution, Verdict};
+pub use pause::{Approval, Need, Pause, Question, Rerun, Resolution, SignInNeed, Verdict};
 pub use principal::{
     ADMINS, DEFAULT_ORG, GROUP_PREFIX, GUEST_PREFIX, Principal, Proof, SERVICE_PREFIX,
 };

@@ -21,6 +21,19 @@ pub struct Pause {
     pub need: Need,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expires_at: Option<Timestamp>,
+    /// Only if its call had begun to run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rerun: Option<Box<Rerun>>,
+}
+
+/// How a call that has stopped for a person is run again.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rerun {
+    /// The definition that had been approved for it.
+    pub approved: Option<String>,
+    pub repeatable: bool,
+    /// What it had found out, which only it reads.
+    pub memo: Value,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,6 +42,18 @@ pub enum Need {
     Approval(Approval),
     Question(Question),
     Budget(Shortfall),
+    SignIn(SignInNeed),
+}
+
+/// The requester's sign-in at a connection.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SignInNeed {
+    pub connection: String,
+    /// A page that works only for them.
+    pub url: String,
+    /// The `WWW-Authenticate` header with which it has refused, if it has.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub challenge: String,
 }
 
 /// One call of one action, exactly as it will run.
@@ -62,6 +87,7 @@ pub enum Resolution {
     Denied(Verdict),
     Answered(Vec<Part>),
     Extended,
+    SignedIn,
     Expired,
     /// Its task was ended from outside.
     Voided,
@@ -94,6 +120,7 @@ impl Pause {
             agent: request.agent(),
             need,
             expires_at,
+            rerun: None,
         }
     }
 
@@ -111,6 +138,9 @@ impl Pause {
                 format!("{text} ({})", options.join(" / "))
             }
             Need::Budget(shortfall) => shortfall.to_string(),
+            Need::SignIn(SignInNeed { connection, url, .. }) => {
+                format!("To go on, sign in to {connection}: {url}")
+            }
         }
     }
 }
@@ -119,12 +149,14 @@ impl Need {
     pub const APPROVAL: &str = "approval";
     pub const QUESTION: &str = "question";
     pub const BUDGET: &str = "budget";
+    pub const SIGN_IN: &str = "signIn";
 
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Approval(_) => Self::APPROVAL,
             Self::Question(_) => Self::QUESTION,
             Self::Budget(_) => Self::BUDGET,
+            Self::SignIn(_) => Self::SIGN_IN,
         }
     }
 }
@@ -136,6 +168,7 @@ impl Resolution {
             Self::Denied(_) => "denied",
             Self::Answered(_) => "answered",
             Self::Extended => "extended",
+            Self::SignedIn => "signed-in",
             Self::Expired => "expired",
             Self::Voided => "canceled",
         }
@@ -144,7 +177,9 @@ impl Resolution {
     pub fn verdict(&self) -> Option<&Verdict> {
         match self {
             Self::Approved(verdict) | Self::Denied(verdict) => Some(verdict),
-            Self::Answered(_) | Self::Extended | Self::Expired | Self::Voided => None,
+            Self::Answered(_) | Self::Extended | Self::SignedIn | Self::Expired | Self::Voided => {
+                None
+            }
         }
     }
 }

@@ -52,6 +52,8 @@ pub enum Proof {
     Session,
     /// The header of the proxy in `auth.proxy`.
     Proxy,
+    /// A token that works only over MCP.
+    Mcp,
 }
 
 impl Proof {
@@ -69,6 +71,7 @@ impl Proof {
             Self::Job => "job",
             Self::Session => "session",
             Self::Proxy => "proxy",
+            Self::Mcp => "mcp",
         }
     }
 
@@ -111,6 +114,11 @@ impl Principal {
     pub fn is_email(text: &str) -> bool {
         !text.contains(|c: char| c.is_whitespace() || ":,;<>".contains(c))
             && text.split_once('@').is_some_and(|(name, host)| !name.is_empty() && !host.is_empty())
+    }
+
+    /// Whether there is someone who could approve, or sign in somewhere.
+    pub fn is_person(&self) -> bool {
+        self.is_owner() || Self::is_email(&self.subject)
     }
 
     /// The server's owner, who is above every organization.

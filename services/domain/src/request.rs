@@ -82,6 +82,7 @@ pub enum Inlet<'a> {
     Web,
     CommandLine,
     Program,
+    Mcp,
     Job,
     Channel(&'a str),
 }
@@ -175,6 +176,7 @@ impl Request {
             (Some(chat), _) => Inlet::Channel(&chat.channel),
             (None, proof) if proof.is_browser() => Inlet::Web,
             (None, Proof::Local) => Inlet::CommandLine,
+            (None, Proof::Mcp) => Inlet::Mcp,
             (None, _) => Inlet::Program,
         }
     }

@@ -13,6 +13,15 @@ use crate::{Code, Error, Result, abridge};
 pub struct SecretName(String);
 
 impl SecretName {
+    /// The name of something that dispatchd itself keeps. No file or command can name it, since it has a colon.
+    pub fn internal(kind: &str, of: &str) -> Self {
+        Self(format!("{kind}:{of}"))
+    }
+
+    pub fn of_stored(name: &str) -> Result<Self> {
+        name.split_once(':').map_or_else(|| name.parse(), |(kind, of)| Ok(Self::internal(kind, of)))
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -5,7 +5,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Pause, Request, TaskId, Usage};
+use crate::{Error, Need, Pause, Request, TaskId, Usage};
 
 /// A request and what has become of it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,6 +32,9 @@ impl Task {
         match &self.outcome {
             Some(outcome) => outcome.state(),
             None if self.pauses.is_empty() => TaskState::Working,
+            None if self.pauses.iter().any(|pause| matches!(pause.need, Need::SignIn(_))) => {
+                TaskState::AuthRequired
+            }
             None => TaskState::InputRequired,
         }
     }
@@ -59,6 +62,7 @@ impl Outcome {
 pub enum TaskState {
     Working,
     InputRequired,
+    AuthRequired,
     Completed,
     Failed,
     Canceled,
@@ -69,6 +73,7 @@ impl TaskState {
         match self {
             Self::Working => "working",
             Self::InputRequired => "input-required",
+            Self::AuthRequired => "auth-required",
             Self::Completed => "completed",
             Self::Failed => "failed",
             Self::Canceled => "canceled",

@@ -34,12 +34,7 @@ pub(crate) async fn call(
     let app = app_of(&revision, &request)?;
     // Before all else, so that an outsider does not learn which actions there are.
     if let Err(refusal) = member.authorize_app(app) {
-        let attempt = Audit::new(
-            Trail::direct(&member.principal),
-            "action.call",
-            &format!("{}/{name}", app.name),
-        );
-        return Err(gateway.agents.refuse(attempt, refusal).await.into());
+        return Err(gateway.refuse_call(&member, Some(app), name, refusal).await.into());
     }
     let action = app.action(name)?;
 
@@ -80,4 +75,21 @@ pub(crate) fn json_input(body: &[u8]) -> Result<Value> {
     serde_json::from_slice(body).map_err(|error| {
         Code::InvalidInput.because(format!("The body is not valid JSON: {error}."))
     })
+}
+
+impl Gateway {
+    /// Puts the refusal in the audit log, and gives it back.
+    pub(crate) async fn refuse_call(
+        &self,
+        member: &dispatchd_identity::Member,
+        app: Option<&dispatchd_workspace::App>,
+        name: &str,
+        refusal: dispatchd_domain::Error,
+    ) -> dispatchd_domain::Error {
+        let name = dispatchd_domain::abridge(name, 200);
+        let target = app.map_or_else(|| name.clone(), |app| format!("{}/{name}", app.name));
+        self.agents
+            .refuse(Audit::new(Trail::direct(&member.principal), "action.call", &target), refusal)
+            .await
+    }
 }

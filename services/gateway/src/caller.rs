@@ -19,6 +19,8 @@ use crate::{Gateway, Jar, browser::proxied, require_same_origin};
 pub const ACT_IN: &str = "dispatchd-org";
 
 const MAX_STRANGERS_BYTES: usize = 64 << 10;
+pub(crate) const STRANGERS_LIMIT: (usize, &str) =
+    (MAX_STRANGERS_BYTES, "the limit without a credential");
 
 pub(crate) struct Caller {
     pub(crate) member: Member,
@@ -104,6 +106,7 @@ impl Gateway {
             proxied,
             act_as: act_as.as_deref(),
             org: org.as_deref(),
+            resource: None,
             audiences: &Vec::from_iter(urls.into_iter().flat_map(|url| [format!("{url}/"), url])),
         };
         then(presented).await
@@ -165,7 +168,7 @@ fn may_be_from_a_web_page(request: &HttpRequest) -> bool {
 pub(crate) fn body_limit(member: Option<&Member>, revision: &Revision) -> (usize, &'static str) {
     match member {
         Some(_) => (revision.workspace.limits.request_bytes, "limits.requestBytes"),
-        None => (MAX_STRANGERS_BYTES, "the limit without a credential"),
+        None => STRANGERS_LIMIT,
     }
 }
 

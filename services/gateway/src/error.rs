@@ -56,7 +56,9 @@ pub(crate) fn status(code: Code) -> StatusCode {
             StatusCode::BAD_REQUEST
         }
         Code::Unauthenticated => StatusCode::UNAUTHORIZED,
-        Code::Forbidden | Code::SecretDenied | Code::NotApproved => StatusCode::FORBIDDEN,
+        Code::Forbidden | Code::SecretDenied | Code::NotApproved | Code::SignInRequired => {
+            StatusCode::FORBIDDEN
+        }
         Code::NotFound | Code::TaskNotFound => StatusCode::NOT_FOUND,
         Code::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
         Code::Canceled

@@ -8,6 +8,8 @@ mod caller;
 mod card;
 mod error;
 mod live;
+mod mcp;
+mod oauth;
 mod openapi;
 mod probes;
 mod routes;
@@ -33,6 +35,7 @@ pub use crate::{
     browser::{Jar, require_same_origin, source_address},
     caller::{ACT_IN, bounded, header},
     error::{Refusal, head},
+    oauth::DEVICE_GRANT,
     routes::paths,
     sse::{event_stream, frame},
 };

@@ -7,8 +7,8 @@ use actix_web::{
 use dispatchd_domain::{Code, abridge};
 
 use crate::{
-    Gateway, a2a::http as a2a, actions, approvals, card, error::Refusal, live, openapi, probes,
-    state, webhook,
+    Gateway, a2a::http as a2a, actions, approvals, card, error::Refusal, live, mcp, oauth, openapi,
+    probes, state, webhook,
 };
 
 /// A path, and what gives its resource its handlers.
@@ -26,6 +26,16 @@ const AT_THE_ROOT: &[Entry] = &[
     ("/channels/{name}/webhook", |path| path.post(webhook::post)),
     ("/callbacks/{task}/{token}", |path| path.post(a2a::callback)),
     ("/.well-known/jwks.json", |path| path.get(card::keys)),
+    ("/.well-known/oauth-authorization-server", |path| oauth::open(path).get(oauth::about_server)),
+    ("/.well-known/openid-configuration", |path| oauth::open(path).get(oauth::about_server)),
+    ("/.well-known/oauth-protected-resource{path:.*}", |path| {
+        oauth::open(path).get(oauth::about_resource)
+    }),
+    ("/oauth/register", |path| oauth::open(path).post(oauth::register)),
+    ("/oauth/token", |path| oauth::open(path).post(oauth::token)),
+    ("/oauth/revoke", |path| oauth::open(path).post(oauth::revoke)),
+    ("/oauth/device", |path| path.post(oauth::device)),
+    (dispatchd_oauth::DOCUMENT_PATH, |path| path.get(oauth::about_us_as_a_client)),
 ];
 
 /// Dispatch is at the root too, and agent-native's clients have a prefix of their own.
@@ -37,6 +47,8 @@ const FOR_EACH_APP: &[Entry] = &[
     ("/a2a", |path| path.post(a2a::json_rpc).to(post_only)),
     ("/a2a/{route:.+}", |path| path.to(a2a::rest)),
     ("/actions/{action}", |path| path.to(actions::call)),
+    ("/mcp", |path| path.to(mcp::serve)),
+    ("/mcp/public", |path| path.to(mcp::serve)),
     ("/events", |path| path.get(live::events)),
     ("/poll", |path| path.get(live::poll)),
     ("/state/{key}", state::routes),

@@ -2,9 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use dispatchd_domain::{
-    ADMINS, Approval, Code, DEFAULT_ORG, GROUP_PREFIX, Principal, Result, Role, Scope,
-};
+use dispatchd_domain::{ADMINS, Approval, Code, DEFAULT_ORG, GROUP_PREFIX, Result, Role, Scope};
 
 use crate::Caller;
 
@@ -33,7 +31,7 @@ impl Caller {
             .as_ref()
             .map(|by| Vec::from_iter(by.iter().map(String::as_str)).join(" or "));
         let cause = match by {
-            _ if !principal.is_owner() && !Principal::is_email(subject) => {
+            _ if !principal.is_person() => {
                 format!("Only a person decides an approval, and {subject} is not one.")
             }
             Some(by) if subject == requester => {

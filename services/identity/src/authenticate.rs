@@ -6,7 +6,7 @@ use dispatchd_domain::{
     Code, DEFAULT_ORG, Error, Principal, Proof, Result, Scope, Timestamp, abridge,
 };
 use dispatchd_net::Http;
-use dispatchd_store::{Store, Token};
+use dispatchd_store::{Store, Token, VoucherKind};
 use dispatchd_workspace::People;
 use jsonwebtoken::AlgorithmFamily;
 use rand::distr::{Alphanumeric, SampleString};
@@ -23,6 +23,8 @@ use crate::{
 /// Lets a scanner find a leaked token, and us know which tokens to look up.
 const TOKEN_PREFIX: &str = "dpd_";
 const SESSION_PREFIX: &str = "dps_";
+/// That of the access tokens of OAuth.
+pub const ACCESS_PREFIX: &str = "dpa_";
 
 /// What someone at a browser may do, as far as their role goes.
 const IN_PERSON: [Scope; 2] = [Scope::Admin, Scope::Approve];
@@ -57,6 +59,8 @@ pub struct Presented<'a> {
     pub org: Option<&'a str>,
     /// The addresses that it was sent to. A JWT that names an audience must name one of them.
     pub audiences: &'a [String],
+    /// The MCP address that it was sent to, if any.
+    pub resource: Option<&'a str>,
 }
 
 impl Presented<'_> {
@@ -194,9 +198,11 @@ impl Authenticator {
         match self.fixed(token) {
             Some(node) if node.proof == Proof::NodeToken => Err(Code::Forbidden
                 .because("The node token resolves secrets, and may do nothing else.")),
-            Some(owner) if owner.is_owner() => Ok((owner.clone(), Scope::ALL.into())),
+            Some(owner) if owner.is_owner() => Ok((owner.clone(), Scope::POWERS.into())),
             Some(member) => Ok(plain(member.clone())),
-            None if token.starts_with(TOKEN_PREFIX) => self.stored(token).await,
+            None if token.starts_with(TOKEN_PREFIX) || token.starts_with(ACCESS_PREFIX) => {
+                self.stored(token, presented.resource).await
+            }
             None if token.matches('.').count() == 2 => {
                 self.jwt(people, token, presented.audiences).await.map(plain)
             }
@@ -222,11 +228,7 @@ impl Authenticator {
     }
 
     async fn session(&self, cookie: &str) -> Result<(Principal, BTreeSet<Scope>)> {
-        let is_live = |token: &Token| {
-            token.is_session
-                && token.revoked_at.is_none()
-                && token.expires_at > Some(Timestamp::now())
-        };
+        let is_live = |token: &Token| token.is_session && token.is_live();
         let token = self.store.token_by_hash(&token_hash(cookie)).await?.filter(is_live);
         let token = token.ok_or_else(|| refusal("The session has ended. Sign in again."))?;
         Ok((
@@ -235,19 +237,33 @@ impl Authenticator {
         ))
     }
 
-    async fn stored(&self, token: &str) -> Result<(Principal, BTreeSet<Scope>)> {
-        let token =
-            self.store.token_by_hash(&token_hash(token)).await?.ok_or_else(unknown_token)?;
+    async fn stored(&self, token: &str, at: Option<&str>) -> Result<(Principal, BTreeSet<Scope>)> {
+        let token = match token.starts_with(ACCESS_PREFIX) {
+            true => self
+                .store
+                .voucher_get(&token_hash(token), VoucherKind::Access)
+                .await?
+                .map(|(_, token)| token),
+            false => self.store.token_by_hash(&token_hash(token)).await?,
+        };
+        let token = token.ok_or_else(unknown_token)?;
         if token.revoked_at.is_some() {
             return Err(refusal("The token has been revoked."));
         }
         if token.expires_at.is_some_and(|end| end <= Timestamp::now()) {
             return Err(refusal("The token has expired."));
         }
-        Ok((
-            Principal { org: token.org, subject: token.subject, proof: Proof::Token },
-            token.scopes,
-        ))
+        let proof =
+            if token.scopes.iter().any(Scope::is_of_mcp) { Proof::Mcp } else { Proof::Token };
+        if proof == Proof::Mcp
+            && (at.is_none() || token.resource.is_some() && token.resource.as_deref() != at)
+        {
+            return Err(refusal(format!(
+                "The token works only at {}.",
+                token.resource.as_deref().unwrap_or("/mcp")
+            )));
+        }
+        Ok((Principal { org: token.org, subject: token.subject, proof }, token.scopes))
     }
 }
 

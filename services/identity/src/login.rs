@@ -2,14 +2,12 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use base64::{
-    Engine,
-    engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD},
-};
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use dispatchd_domain::{Code, Error, Origin, Result, SecretValue, abridge, check_label};
-use dispatchd_net::{Method, Request, Url, sensitive_header, within};
+use dispatchd_net::{OAuthClient, Url, lists, within};
 use dispatchd_workspace::{Login, LoginKind};
-use form_urlencoded::{Serializer, byte_serialize};
+use serde::{Deserialize, Serialize};
+
 use jsonwebtoken::Validation;
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
@@ -25,6 +23,7 @@ const TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_GROUPS: usize = 500;
 
 /// One try by one browser. Its cookie holds the secret, so any node can finish what another has begun.
+#[derive(Serialize, Deserialize)]
 pub struct Flow {
     pub secret: String,
     pub redirect_uri: String,
@@ -47,9 +46,27 @@ impl Flow {
         self.derive("state ")
     }
 
-    /// With no purpose, this is PKCE's challenge.
+    /// The fields that ask for a code, but for the client, the state and the scope.
+    pub fn asking(&self) -> [(&str, String); 4] {
+        [
+            ("response_type", "code".to_owned()),
+            ("redirect_uri", self.redirect_uri.clone()),
+            ("code_challenge", challenge_of(&self.secret)),
+            ("code_challenge_method", "S256".to_owned()),
+        ]
+    }
+
+    pub fn redeeming<'a>(&'a self, code: &'a str) -> [(&'a str, &'a str); 4] {
+        [
+            ("grant_type", "authorization_code"),
+            ("code", code),
+            ("redirect_uri", &self.redirect_uri),
+            ("code_verifier", &self.secret),
+        ]
+    }
+
     fn derive(&self, purpose: &str) -> String {
-        URL_SAFE_NO_PAD.encode(Sha256::digest(format!("{purpose}{}", self.secret)))
+        challenge_of(&format!("{purpose}{}", self.secret))
     }
 }
 
@@ -65,16 +82,13 @@ impl Authenticator {
             LoginKind::Oidc | LoginKind::Google => "openid email profile",
         };
         let mut url = secure_url(text(&about["authorization_endpoint"]))?;
-        url.query_pairs_mut().extend_pairs([
-            ("response_type", "code"),
-            ("client_id", &login.client_id),
-            ("redirect_uri", &flow.redirect_uri),
+        let own = [
+            ("client_id", login.client_id.as_str()),
             ("scope", scope),
             ("state", &flow.state()),
             ("nonce", &flow.derive("nonce ")),
-            ("code_challenge", &flow.derive("")),
-            ("code_challenge_method", "S256"),
-        ]);
+        ];
+        url.query_pairs_mut().extend_pairs(flow.asking()).extend_pairs(own);
         Ok(url)
     }
 
@@ -90,7 +104,12 @@ impl Authenticator {
             let about = self.about(login).await?;
             let endpoint = secure_url(text(&about["token_endpoint"]))?;
             let secret = secret(Origin::from(&endpoint)).await?;
-            let request = token_request(login, &about, endpoint, flow, code, &secret);
+            let client = OAuthClient {
+                id: &login.client_id,
+                secret: Some(secret.expose()),
+                is_in_form: OAuthClient::must_use_form(&about),
+            };
+            let request = client.request(endpoint, &flow.redeeming(code));
             let response = self.http.send(request).await.map_err(|unsent| unsent.error)?;
             let tokens = json_of(text(&about["token_endpoint"]), response).await?;
             // GitHub refuses with the status 200.
@@ -179,43 +198,9 @@ impl Authenticator {
     }
 }
 
-/// The client shows itself by Basic authentication, unless the provider takes its secret only in the form.
-fn token_request(
-    login: &Login,
-    about: &Value,
-    url: Url,
-    flow: &Flow,
-    code: &str,
-    secret: &SecretValue,
-) -> Request {
-    let methods = &about["token_endpoint_auth_methods_supported"];
-    let mut form = Serializer::new(String::new());
-    form.extend_pairs([
-        ("grant_type", "authorization_code"),
-        ("code", code),
-        ("redirect_uri", &flow.redirect_uri),
-        ("code_verifier", &flow.secret),
-    ]);
-    let mut headers = vec![
-        ("content-type", "application/x-www-form-urlencoded".to_owned()),
-        ("accept", "application/json".to_owned()),
-    ];
-    if lists(methods, "client_secret_post") && !lists(methods, "client_secret_basic") {
-        form.extend_pairs([
-            ("client_id", login.client_id.as_str()),
-            ("client_secret", secret.expose()),
-        ]);
-    } else {
-        let [id, secret] = [&login.client_id, secret.expose()]
-            .map(|text| String::from_iter(byte_serialize(text.as_bytes())));
-        headers.push((
-            "authorization",
-            format!("Basic {}", STANDARD.encode(format!("{id}:{secret}"))),
-        ));
-    }
-    let headers =
-        headers.iter().filter_map(|(name, value)| sensitive_header(name, value)).collect();
-    Request { method: Method::POST, url, headers, body: Some(form.finish().into()) }
+/// PKCE's challenge, by the method S256.
+pub fn challenge_of(verifier: &str) -> String {
+    URL_SAFE_NO_PAD.encode(Sha256::digest(verifier))
 }
 
 fn vouched(login: &Login, claims: &Value) -> Result<Vouched> {
@@ -251,8 +236,4 @@ async fn patiently<T>(login: &Login, work: impl Future<Output = Result<T>>) -> R
 
 fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
-}
-
-fn lists(list: &Value, item: &str) -> bool {
-    list.as_array().is_some_and(|list| list.iter().any(|listed| listed == item))
 }

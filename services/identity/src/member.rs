@@ -1,6 +1,6 @@
 //! Who someone is, by the database and `dispatchd.yaml` together.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use dispatchd_domain::{
     Audit, Code, DEFAULT_ORG, GUEST_PREFIX, JOB_PREFIX, Principal, Result, Role, SERVICE_PREFIX,
@@ -18,6 +18,8 @@ pub struct Member {
     pub disabled: bool,
     /// `None` until they have a row.
     pub joined_at: Option<Timestamp>,
+    /// The addresses of the MCP servers that they have added, by name.
+    pub servers: BTreeMap<String, String>,
 }
 
 /// A subject as someone has typed it.
@@ -81,13 +83,19 @@ impl Member {
             && people.is_none_or(|people| !people.service_accounts.contains(subject));
 
         let groups = groups.map(|(name, _)| name.clone()).collect();
-        let mut member =
-            Self { principal, role: least, groups, disabled: is_gone, joined_at: None };
+        let mut member = Self {
+            principal,
+            role: least,
+            groups,
+            disabled: is_gone,
+            joined_at: None,
+            servers: BTreeMap::new(),
+        };
         if let Some(record) = record {
             member.role = least.max(record.role);
             member.groups.extend(record.groups);
             member.disabled |= record.disabled;
-            member.joined_at = Some(record.joined_at);
+            (member.joined_at, member.servers) = (Some(record.joined_at), record.servers);
         }
         member
     }

@@ -4,6 +4,7 @@ mod egress;
 pub mod grpc;
 mod readable;
 mod socket;
+mod token;
 
 use std::{
     collections::BTreeSet,
@@ -24,6 +25,8 @@ pub use reqwest::{
     multipart,
 };
 pub use socket::{Frame, Socket, Sockets};
+pub use sse_stream::Sse;
+pub use token::{OAuthClient, lists};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Shorter than most servers' keep-alive, so that we seldom write to a socket that they are closing.
@@ -67,6 +70,20 @@ pub struct Request {
     pub url: Url,
     pub headers: HeaderMap,
     pub body: Option<Bytes>,
+}
+
+impl Request {
+    pub fn get(url: Url) -> Self {
+        Self { method: Method::GET, url, headers: HeaderMap::new(), body: None }
+    }
+
+    pub fn post_json(url: Url, body: &serde_json::Value) -> Self {
+        let headers = HeaderMap::from_iter([(
+            header::CONTENT_TYPE,
+            HeaderValue::from_static("application/json"),
+        )]);
+        Self { method: Method::POST, url, headers, body: Some(body.to_string().into()) }
+    }
 }
 
 /// A request that got no response.
@@ -227,21 +244,33 @@ impl Response {
         self.chunks(limit).try_fold(Vec::new(), append).await
     }
 
-    /// The data of each server-sent event, for up to `limit` bytes in all.
-    pub fn events(self, limit: usize) -> impl Stream<Item = Result<String>> + Send + Unpin {
-        sse_stream::SseByteStream::new(self.chunks(limit).boxed()).filter_map(|event| {
-            std::future::ready(match event {
-                Ok(event) => event.data.map(Ok),
-                Err(sse_stream::Error::Body(error)) => Some(Err(match error.downcast::<Error>() {
-                    Ok(error) => *error,
-                    Err(error) => Code::Unreachable.because(error.to_string()),
-                })),
-                Err(error) => {
-                    Some(Err(Code::Unreachable
-                        .because(format!("the event stream is malformed: {error}"))))
-                }
-            })
+    /// Its server-sent events, for up to `limit` bytes in all.
+    pub fn whole_events(self, limit: usize) -> impl Stream<Item = Result<Sse>> + Send + Unpin {
+        sse_stream::SseByteStream::new(self.chunks(limit).boxed()).map_err(|error| match error {
+            sse_stream::Error::Body(error) => error
+                .downcast::<Error>()
+                .map_or_else(|error| Code::Unreachable.because(error.to_string()), |error| *error),
+            error => Code::Unreachable.because(format!("the event stream is malformed: {error}")),
         })
+    }
+
+    /// The data of each of those.
+    pub fn events(self, limit: usize) -> impl Stream<Item = Result<String>> + Send + Unpin {
+        self.whole_events(limit).try_filter_map(|event| std::future::ready(Ok(event.data)))
+    }
+
+    pub fn is_events(&self) -> bool {
+        self.header("content-type").is_some_and(|kind| kind.starts_with("text/event-stream"))
+    }
+
+    /// The data of each event if it is a stream of those, and otherwise the whole body.
+    pub fn messages(self, limit: usize) -> impl Stream<Item = Result<String>> + Send {
+        if self.is_events() {
+            return self.events(limit).left_stream();
+        }
+        futures::stream::once(self.bytes(limit))
+            .map_ok(|body| String::from_utf8_lossy(&body).into_owned())
+            .right_stream()
     }
 
     /// The body as it comes, for up to `limit` bytes.

@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use base64::{Engine, engine::general_purpose::STANDARD};
 use dispatchd_domain::SecretValue;
-use dispatchd_net::{Egress, HeaderMap, Http, Method, Request, Url, sensitive_header};
-use form_urlencoded::{Serializer, byte_serialize};
+use dispatchd_net::{Egress, HeaderMap, Http, OAuthClient, Url};
 
 use crate::{Fault, Kind, Result, TIMEOUT, Web, http::json, within};
 
@@ -22,31 +20,15 @@ pub struct Grant<'a> {
     pub audience: Option<&'a str>,
 }
 
-/// A token, and how long it lasts. The client shows itself by Basic authentication, which RFC 6749 has every server take.
+/// A token, and how long it lasts.
 pub async fn access_token(http: &Http, grant: Grant<'_>) -> Result<(SecretValue, Duration)> {
-    let [id, secret] = [grant.client_id, grant.client_secret]
-        .map(|text| String::from_iter(byte_serialize(text.as_bytes())));
-    let basic = format!("Basic {}", STANDARD.encode(format!("{id}:{secret}")));
-    let headers = [
-        ("authorization", basic.as_str()),
-        ("content-type", "application/x-www-form-urlencoded"),
-        ("accept", "application/json"),
-    ];
-    let fields = [
-        ("grant_type", Some("client_credentials")),
-        ("scope", grant.scope),
-        ("audience", grant.audience),
-    ];
-    let fields = fields.into_iter().filter_map(|(name, value)| Some((name, value?)));
-    let request = Request {
-        method: Method::POST,
-        url: grant.token_url.clone(),
-        headers: headers
-            .into_iter()
-            .filter_map(|(name, value)| sensitive_header(name, value))
-            .collect(),
-        body: Some(Serializer::new(String::new()).extend_pairs(fields).finish().into()),
-    };
+    let client =
+        OAuthClient { id: grant.client_id, secret: Some(grant.client_secret), is_in_form: false };
+    let [scope, audience] = [grant.scope, grant.audience].map(Option::unwrap_or_default);
+    let request = client.request(
+        grant.token_url.clone(),
+        &[("grant_type", "client_credentials"), ("scope", scope), ("audience", audience)],
+    );
     let ask = async {
         let web = Web { http, egress: Egress::Anywhere, headers: HeaderMap::new() };
         let answer =

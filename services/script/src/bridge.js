@@ -71,6 +71,8 @@ const context = (user, callId) => ({
   fetch,
   sql: (sql, values) => ask('sql', { sql, values }),
   action: (name, input) => ask('action', { name, input }),
+  getToken: (connection) => ask('get_token', { connection }),
+  requireAuth: (connection) => /** @type {Promise<never>} */ (ask('require_auth', { connection })),
   sleep: (ms) => ask('sleep', { ms }),
   sandbox: {
     run: (command) => ask('sandbox', { run: command }),

@@ -1,4 +1,4 @@
-//! Counting tries at signing in, for all nodes together.
+//! Counting tries, as at signing in, for all nodes together.
 
 use std::time::Duration;
 

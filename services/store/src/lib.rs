@@ -19,6 +19,7 @@ mod chat_identity;
 mod claim;
 mod consequence;
 mod conversation;
+mod device;
 mod ending;
 mod engine;
 mod error;
@@ -61,6 +62,7 @@ mod task;
 mod thread;
 mod token;
 mod tx;
+mod voucher;
 mod webhook;
 mod writer;
 
@@ -78,6 +80,7 @@ pub use channel::{ChannelRecord, Health};
 pub use chat_identity::ChatIdentity;
 pub use claim::{Awake, Claim, SUSPECT_AFTER, Sweep};
 pub use conversation::{ConversationRecord, Readership};
+pub use device::{Device, DeviceWish};
 pub use engine::Location;
 pub use event::{EventFilter, EventRecord, Sighting};
 pub use feed::Bulletin;
@@ -108,6 +111,7 @@ pub use step::{Ownership, Step, Stepped};
 pub use task::{Cursor, Found, TaskFilter, TaskPage};
 pub use thread::{DraftRecord, Extent, OpenTask, Seat};
 pub use token::Token;
+pub use voucher::{Voucher, VoucherKind};
 
 use crate::{
     engine::{Database, read},

@@ -1,6 +1,6 @@
 //! Organizations, their members and their groups.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use dispatchd_domain::{Audit, Page, Paging, Principal, Result, Role, Timestamp};
 use sqlx::{Row, any::AnyRow};
@@ -8,7 +8,8 @@ use sqlx::{Row, any::AnyRow};
 use crate::{
     Store,
     bulk::Bulk,
-    json::Columns,
+    error::OrStoreError,
+    json::{Columns, encode},
     lookup::Keyed,
     password::void_tickets,
     sql::{Order, Sql, check_text},
@@ -17,7 +18,7 @@ use crate::{
 macro_rules! select {
     ($from:literal) => {
         concat!(
-            "SELECT org, subject, role, disabled, declared, created_at,
+            "SELECT org, subject, role, disabled, declared, created_at, servers,
                     (SELECT COALESCE(string_agg(name, '\n'), '') FROM group_member g
                      WHERE g.org = member.org AND g.subject = member.subject) AS group_names ",
             $from
@@ -41,6 +42,8 @@ pub struct MemberRecord {
     pub declared: bool,
     pub groups: BTreeSet<String>,
     pub joined_at: Timestamp,
+    /// The addresses of the MCP servers that they have added, by name.
+    pub servers: BTreeMap<String, String>,
 }
 
 impl Keyed for MemberRecord {
@@ -157,6 +160,26 @@ impl Store {
         self.change_each([leave].into_iter().chain(joins).collect()).await.map(drop)
     }
 
+    /// Gives `false` if their servers are no longer `old`.
+    pub async fn member_set_servers(
+        &self,
+        who: &Principal,
+        [old, new]: [&BTreeMap<String, String>; 2],
+        audit: Audit,
+    ) -> Result<bool> {
+        let set = Sql::new(
+            "UPDATE member SET servers = $4 WHERE org = $1 AND subject = $2 AND servers = $3",
+        );
+        let set = set.bind(who.org.as_str()).bind(who.subject.as_str());
+        self.change(
+            set.bind(encode(old).or_store_error()?.as_str())
+                .bind(encode(new).or_store_error()?.as_str()),
+            [],
+            audit,
+        )
+        .await
+    }
+
     pub async fn org_has_owner(&self, org: &str) -> Result<bool> {
         let sql = Sql::new("SELECT 1 FROM member WHERE org = $1 AND role = 'owner' LIMIT 1");
         Ok(self.row(sql.bind(org), |_| Ok(())).await?.is_some())
@@ -197,5 +220,6 @@ fn member(row: AnyRow) -> sqlx::Result<MemberRecord> {
         declared: row.try_get::<i64, _>("declared")? == 1,
         groups: row.try_get::<String, _>("group_names")?.lines().map(str::to_owned).collect(),
         joined_at: Timestamp(row.try_get("created_at")?),
+        servers: row.json("servers")?,
     })
 }

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use dispatchd_domain::{
-    Address, Approval, Code, DEFAULT_ORG, EventSource, Letter, ParcelId, PauseId, Result, TaskId,
-    Timestamp,
+    Address, Code, DEFAULT_ORG, EventSource, Letter, ParcelId, PauseId, Result, TaskId, Timestamp,
 };
 use sqlx::any::AnyRow;
 
@@ -208,16 +207,9 @@ impl Tx<'_> {
     }
 
     /// With no channel, nobody would ever open it.
-    pub(crate) async fn summon(
-        &mut self,
-        record: &PauseRecord,
-        approval: &Approval,
-    ) -> sqlx::Result<()> {
-        let has_others = approval.by.is_some() || approval.deliver_to.is_some();
+    pub(crate) async fn summon(&mut self, record: &PauseRecord) -> sqlx::Result<()> {
         let any_channel = sqlx::query("SELECT 1 FROM channel WHERE org = $1 LIMIT 1");
-        if has_others
-            && any_channel.bind(&record.org).fetch_optional(self.sql().await?).await?.is_some()
-        {
+        if any_channel.bind(&record.org).fetch_optional(self.sql().await?).await?.is_some() {
             let letter = Letter::Summons(record.pause.id.clone());
             self.post(&Posting { to: None, letter, task: Some(record.root.clone()), key: None })
                 .await?;

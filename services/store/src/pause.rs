@@ -44,6 +44,11 @@ pub struct PauseRecord {
 }
 
 impl PauseRecord {
+    /// The one at which it waits for a sign-in.
+    pub fn connection(&self) -> Option<&str> {
+        if let Need::SignIn(need) = &self.pause.need { Some(&need.connection) } else { None }
+    }
+
     /// How it has ended. It expires on time, whether or not a sweeper has got to it.
     pub fn ending(&self) -> Option<&Resolution> {
         let is_overdue = self.pause.expires_at.is_some_and(|end| end <= Timestamp::now());
@@ -65,6 +70,11 @@ impl Store {
         audit: Option<Audit>,
     ) -> Result<Option<Aftermath>> {
         self.writer.write(Resolve { record, resolution, audit }).await
+    }
+
+    /// Those that wait for this person to sign in somewhere, the oldest first.
+    pub async fn pauses_for_sign_in(&self, org: &str, subject: &str) -> Result<Vec<PauseRecord>> {
+        self.rows(sign_ins(org, subject), record).await
     }
 
     /// Open pauses whose time is up, in one tree or in all.
@@ -95,6 +105,12 @@ impl Write for Resolve {
         let mut aftermath = Aftermath::default();
         if !tx.pause_close(&self.record, &self.resolution, &mut aftermath).await? {
             return Ok(None);
+        }
+        // They have no message of their own, and may have begun to wait just now.
+        if self.resolution == Resolution::SignedIn {
+            for other in tx.waiting_alike(&self.record).await? {
+                tx.pause_close(&other, &self.resolution, &mut aftermath).await?;
+            }
         }
         tx.audit(self.audit.as_slice()).await?;
         Ok(Some(aftermath))
@@ -129,19 +145,42 @@ impl Tx<'_> {
         }
         let record = by_id(self.sql().await?, &pause.id).await?;
         self.status_changed(&record.root, aftermath).await?;
-        self.post_for(&record.root, Letter::Card(pause.id.clone())).await?;
+        let is_first = self.waiting_alike(&record).await?.len() <= 1;
+        if is_first {
+            self.post_for(&record.root, Letter::Card(pause.id.clone())).await?;
+        }
         match &pause.need {
             Need::Approval(approval) => {
                 self.approval_address(&record, approval).await?;
                 self.tell_parties(&pause.id).await?;
-                self.summon(&record, approval).await
+                let has_others = approval.by.is_some() || approval.deliver_to.is_some();
+                if has_others { self.summon(&record).await } else { Ok(()) }
+            }
+            Need::SignIn(_) if is_first => {
+                let task = task::by_id(self.sql().await?, &pause.task).await?;
+                let is_out_of_sight =
+                    |request: &Request| request.is_public() || request.is_unattended();
+                if task.is_some_and(|found| is_out_of_sight(&found.task.request)) {
+                    self.summon(&record).await
+                } else {
+                    Ok(())
+                }
             }
             // An extension that came while this pause was on its way is meant for it too.
             Need::Budget(shortfall) if self.is_extended(&record.org, shortfall).await? => {
                 self.pause_close(&record, &Resolution::Extended, aftermath).await.map(drop)
             }
-            Need::Budget(_) | Need::Question(_) => Ok(()),
+            Need::Budget(_) | Need::Question(_) | Need::SignIn(_) => Ok(()),
         }
+    }
+
+    /// The open pauses of its tree that wait for the same sign-in. One message serves them all.
+    async fn waiting_alike(&mut self, one: &PauseRecord) -> sqlx::Result<Vec<PauseRecord>> {
+        let Some(connection) = one.connection() else { return Ok(Vec::new()) };
+        let open = sign_ins(&one.org, &one.requester);
+        let mut open = open.query().try_map(record).fetch_all(self.sql().await?).await?;
+        open.retain(|other| other.root == one.root && other.connection() == Some(connection));
+        Ok(open)
     }
 
     /// Gives whether it was open.
@@ -258,6 +297,12 @@ pub(crate) async fn holding_up(
     .try_map(|row: AnyRow| row.json("pause"))
     .fetch_all(sql)
     .await
+}
+
+fn sign_ins(org: &str, subject: &str) -> Sql {
+    let open =
+        "WHERE org = $1 AND subject = $2 AND kind = 'signIn' AND resolution IS NULL ORDER BY id";
+    Sql::new(SELECT).then(open).bind(org).bind(subject)
 }
 
 async fn by_id(sql: impl Executor<'_, Database = Any>, id: &PauseId) -> sqlx::Result<PauseRecord> {

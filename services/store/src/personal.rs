@@ -15,7 +15,8 @@ use crate::{
 const PAGE_SIZE: u16 = 50;
 
 /// Those that hold JSON.
-const JSON_COLUMNS: [&str; 12] = [
+const JSON_COLUMNS: [&str; 13] = [
+    "servers",
     "value",
     "request",
     "outcome",
@@ -34,12 +35,12 @@ const JSON_COLUMNS: [&str; 12] = [
 const HOLDINGS: [(&str, &str); 18] = [
     (
         "member",
-        "SELECT subject AS key, role, disabled, created_at FROM member WHERE org = $1 AND subject = $2",
+        "SELECT subject AS key, role, disabled, created_at, servers FROM member WHERE org = $1 AND subject = $2",
     ),
     ("group", "SELECT name AS key FROM group_member WHERE org = $1 AND subject = $2"),
     (
         "token",
-        "SELECT id AS key, scopes, description, created_at, expires_at, revoked_at FROM token WHERE org = $1 AND subject = $2",
+        "SELECT id AS key, scopes, description, created_at, expires_at, revoked_at, resource FROM token WHERE org = $1 AND subject = $2",
     ),
     (
         "identity",
@@ -238,6 +239,7 @@ fn erasures() -> Vec<(&'static str, String)> {
         ("feed", "org = $1 AND audience = $2".to_owned()),
         theirs("app_state"),
         theirs("ticket"),
+        theirs("device"),
         theirs("pause"),
         theirs("task"),
         theirs("conversation"),

@@ -84,7 +84,10 @@ const OF_JOURNALS: [Old; 2] = [
                  AND position = CAST(rtrim(rtrim(substr(call_id, 38), '0123456789'), ':') AS BIGINT))"),
 ];
 
-const OF_SIGN_INS: [Old; 3] = [
+const OF_SIGN_INS: [Old; 6] = [
+    ("voucher", "hash", "SELECT hash FROM voucher WHERE expires_at < $2"),
+    ("device", "hash", "SELECT hash FROM device WHERE expires_at < $2"),
+    ("token", "hash", "SELECT hash FROM token WHERE client_id IS NOT NULL AND expires_at < $2"),
     ("token", "hash", "SELECT hash FROM token WHERE is_session = 1 AND expires_at < $2"),
     ("ticket", "hash", "SELECT hash FROM ticket WHERE expires_at < $2"),
     ("attempt", "expires_at < $2 AND name", "SELECT name FROM attempt WHERE expires_at < $2"),
@@ -107,7 +110,7 @@ impl Store {
         self.forget(SENT_PARCELS, since).await
     }
 
-    /// The sessions, links and counts of tries that have expired, and the news that no reader can ask for.
+    /// The sessions, links, clients and counts of tries that have expired, and the news that no reader can ask for.
     pub async fn expired_forget(&self) -> Result<()> {
         let news = format!(
             "SELECT feed.org, feed.version FROM feed_head head CROSS JOIN feed WHERE feed.org = head.org AND feed.version < head.version - {}",

@@ -1,6 +1,6 @@
 //! The vault's rows. Only ciphertext comes here.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use dispatchd_domain::{AppName, Audit, Origin, Page, Paging, Result, SecretName, Timestamp};
 use sqlx::{Row, any::AnyRow};
@@ -130,8 +130,25 @@ impl Store {
         owner: Option<&str>,
         paging: &Paging,
     ) -> Result<Page<SecretRecord>> {
-        let sql = Sql::new(SELECT).then("WHERE org = $1").bind(org).and("owner =", owner);
+        let sql = Sql::new(SELECT)
+            .then("WHERE org = $1 AND name NOT LIKE '%:%'")
+            .bind(org)
+            .and("owner =", owner);
         self.page(sql, Order::Rising(&["owner", "name"]), paging, secret).await
+    }
+
+    /// What the person has of one [`SecretName::internal`] kind, each with the time of its last change.
+    pub async fn secrets_of_kind(
+        &self,
+        org: &str,
+        owner: &str,
+        kind: &str,
+    ) -> Result<BTreeMap<String, Timestamp>> {
+        let sql = "SELECT substr(name, length($3) + 2), updated_at FROM secret WHERE org = $1 AND owner = $2 AND name LIKE $3 || ':%'";
+        let read = |row: AnyRow| Ok((row.try_get(0)?, Timestamp(row.try_get(1)?)));
+        self.rows(Sql::new(sql).bind(org).bind(owner).bind(kind), read)
+            .await
+            .map(BTreeMap::from_iter)
     }
 
     pub async fn secret_delete(&self, id: &SecretId, audit: Audit) -> Result<bool> {
@@ -195,7 +212,7 @@ fn secret(row: AnyRow) -> sqlx::Result<SecretRecord> {
         id: SecretId {
             org: row.try_get("org")?,
             owner: Some(owner).filter(|owner| !owner.is_empty()),
-            name: row.id("name")?,
+            name: SecretName::of_stored(row.try_get("name")?).map_err(sqlx::Error::decode)?,
         },
         ciphertext: Ciphertext {
             key_version: row.try_get("key_version")?,

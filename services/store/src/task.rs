@@ -104,7 +104,7 @@ impl Store {
                 "org = $1 AND subject = $2 AND app = $3 AND $4 IS NULL AND state IN ('failed', 'canceled')"
             }
             // The concatenations keep SQLite from searching all of the caller's tasks for the open ones.
-            (None, Some(TaskState::Working | TaskState::InputRequired)) => {
+            (None, Some(TaskState::Working | TaskState::InputRequired | TaskState::AuthRequired)) => {
                 "org = $1 AND subject || '' = $2 AND app || '' = $3 AND $4 IS NULL"
             }
         };
@@ -151,8 +151,10 @@ pub(crate) fn in_state(state: Option<TaskState>) -> String {
     let stored = |state: TaskState| {
         format!("AND state = '{}' AND state <> 'completed' AND created_at > 0", state.as_str())
     };
-    let is_paused =
-        || format!("EXISTS (SELECT 1 FROM conversation CROSS JOIN pause WHERE {HOLDS_UP_TASK})");
+    let waits = |kind: &str| {
+        format!("EXISTS (SELECT 1 FROM conversation CROSS JOIN pause WHERE {HOLDS_UP_TASK} {kind})")
+    };
+    let (is_paused, wants_sign_in) = (|| waits(""), || waits("AND pause.kind || '' = 'signIn'"));
     match state {
         None => String::new(),
         Some(TaskState::Completed) => "AND state = 'completed'".to_owned(),
@@ -160,7 +162,15 @@ pub(crate) fn in_state(state: Option<TaskState>) -> String {
             format!("{} AND NOT {}", stored(TaskState::Working), is_paused())
         }
         Some(TaskState::InputRequired) => {
-            format!("{} AND {}", stored(TaskState::Working), is_paused())
+            format!(
+                "{} AND {} AND NOT {}",
+                stored(TaskState::Working),
+                is_paused(),
+                wants_sign_in()
+            )
+        }
+        Some(TaskState::AuthRequired) => {
+            format!("{} AND {}", stored(TaskState::Working), wants_sign_in())
         }
         Some(state @ (TaskState::Failed | TaskState::Canceled)) => stored(state),
     }

@@ -1,6 +1,6 @@
 //! Bearer tokens and sessions, which are known here only by their hashes.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use dispatchd_domain::{Audit, Page, Paging, Principal, Result, Scope, Timestamp, TokenId};
 use sqlx::{Row, any::AnyRow};
@@ -12,7 +12,7 @@ use crate::{
     sql::{Order, Sql},
 };
 
-const SELECT: &str = "SELECT org, id, subject, scopes, description, created_at, expires_at, revoked_at, is_session FROM token";
+const SELECT: &str = "SELECT org, id, subject, scopes, description, created_at, expires_at, revoked_at, is_session, resource, client_id FROM token";
 
 #[derive(Debug)]
 pub struct Token {
@@ -26,6 +26,38 @@ pub struct Token {
     pub revoked_at: Option<Timestamp>,
     /// Whether it is for a cookie, and not for the `Authorization` header.
     pub is_session: bool,
+    /// The one MCP address at which it works, if it is bound to one.
+    pub resource: Option<String>,
+    /// The OAuth client that holds vouchers for it.
+    pub client: Option<String>,
+}
+
+impl Token {
+    pub fn new(
+        who: &Principal,
+        scopes: BTreeSet<Scope>,
+        description: &str,
+        life: Option<Duration>,
+    ) -> Self {
+        let now = Timestamp::now();
+        Self {
+            org: who.org.clone(),
+            id: TokenId::generate(),
+            subject: who.subject.clone(),
+            scopes,
+            description: description.to_owned(),
+            created_at: now,
+            expires_at: life.map(|life| now.plus(life)),
+            revoked_at: None,
+            is_session: false,
+            resource: None,
+            client: None,
+        }
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.revoked_at.is_none() && self.expires_at.is_none_or(|end| end > Timestamp::now())
+    }
 }
 
 impl Store {
@@ -47,6 +79,15 @@ impl Store {
 
     pub async fn token_by_hash(&self, hash: &str) -> Result<Option<Token>> {
         self.row(Sql::new(SELECT).then("WHERE hash = $1").bind(hash), token).await
+    }
+
+    /// The one with this hash, or for which a voucher with it stands.
+    pub async fn token_behind(&self, hash: &str) -> Result<Option<Token>> {
+        let by_voucher = "WHERE (org, id) IN (SELECT org, token_id FROM voucher WHERE hash = $1)";
+        match self.token_by_hash(hash).await? {
+            None => self.row(Sql::new(SELECT).then(by_voucher).bind(hash), token).await,
+            found => Ok(found),
+        }
     }
 
     pub async fn token_get(&self, org: &str, id: &str) -> Result<Option<Token>> {
@@ -103,14 +144,14 @@ fn hold(org: &str, subject: &str) -> Sql {
         .bind(subject)
 }
 
-fn insert(token: &Token, hash: &str) -> Sql {
-    let scopes = Vec::from_iter(token.scopes.iter().map(|scope| scope.as_str())).join(" ");
+pub(crate) fn insert(token: &Token, hash: &str) -> Sql {
+    let scopes = Scope::spell(&token.scopes);
     Sql::new(
-        "INSERT INTO token (hash, org, id, subject, scopes, description, created_at, expires_at, is_session)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
+        "INSERT INTO token (hash, org, id, subject, scopes, description, created_at, expires_at, is_session, resource, client_id)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)",
     )
     .bind(hash).bind(token.org.as_str()).bind(token.id.as_str()).bind(token.subject.as_str()).bind(scopes.as_str())
-    .bind(token.description.as_str()).bind(token.created_at.0).bind(token.expires_at.map(|at| at.0)).bind(i64::from(token.is_session))
+    .bind(token.description.as_str()).bind(token.created_at.0).bind(token.expires_at.map(|at| at.0)).bind(i64::from(token.is_session)).bind(token.resource.as_deref()).bind(token.client.as_deref())
 }
 
 pub(crate) fn end_sessions(who: &Principal) -> Sql {
@@ -119,7 +160,7 @@ pub(crate) fn end_sessions(who: &Principal) -> Sql {
         .bind(who.subject.as_str())
 }
 
-fn token(row: AnyRow) -> sqlx::Result<Token> {
+pub(crate) fn token(row: AnyRow) -> sqlx::Result<Token> {
     let scopes: String = row.try_get("scopes")?;
     Ok(Token {
         org: row.try_get("org")?,
@@ -132,5 +173,7 @@ fn token(row: AnyRow) -> sqlx::Result<Token> {
         expires_at: row.time("expires_at")?,
         revoked_at: row.time("revoked_at")?,
         is_session: row.flag("is_session")?,
+        resource: row.try_get("resource")?,
+        client: row.try_get("client_id")?,
     })
 }

@@ -9,7 +9,7 @@ use dispatchd_domain::{
 
 use crate::{
     Turn,
-    state::{Call, Phase},
+    state::{Call, Phase, Resumption},
 };
 
 const QUOTE_BYTES: usize = 200;
@@ -93,7 +93,8 @@ impl Turn {
 
     fn open_round(&mut self, reply: &Arc<Reply>) {
         self.count_model_call(reply.usage, false);
-        let calls = vec![Call::Running { marked: false, approved: None }; reply.calls.len()];
+        let calls =
+            vec![Call::Running { marked: false, approved: None, resumed: None }; reply.calls.len()];
         self.phase = Phase::Calling {
             at: self.position - 1,
             reply: reply.clone(),
@@ -123,21 +124,29 @@ impl Turn {
 
     fn resume_call(&mut self, index: usize, resolution: &Resolution) {
         let Some(Call::Paused(pause)) = self.call_mut(index).cloned() else { return };
-        match (&pause.need, resolution) {
-            (Need::Approval(approval), Resolution::Approved(_)) => {
-                let approved = Some(approval.definition.clone());
-                self.set_call(index, Call::Running { marked: false, approved });
+        // A call's result is text, so the attachments of an answer follow it.
+        if let Resolution::Answered(parts) = resolution {
+            let parts: Arc<[Part]> =
+                parts.iter().filter(|part| part.is_attachment()).cloned().collect();
+            if !parts.is_empty() {
+                self.agenda.queue.push_back(Arrival::Note { task: pause.task.clone(), parts });
             }
-            // A call's result is text, so the attachments of an answer follow it.
-            (_, Resolution::Answered(parts)) => {
-                let parts: Arc<[Part]> =
-                    parts.iter().filter(|part| part.is_attachment()).cloned().collect();
-                if !parts.is_empty() {
-                    self.agenda.queue.push_back(Arrival::Note { task: pause.task.clone(), parts });
-                }
-            }
-            _ => {}
         }
+        let (approved, answer) = match (&pause.need, resolution, &pause.rerun) {
+            (Need::Approval(approval), Resolution::Approved(_), _) => {
+                (Some(approval.definition.clone()), None)
+            }
+            (Need::SignIn(_), Resolution::SignedIn, Some(rerun)) => (rerun.approved.clone(), None),
+            (Need::Question(_), Resolution::Answered(parts), Some(rerun)) => {
+                (rerun.approved.clone(), Some(text_of(parts)))
+            }
+            _ => return,
+        };
+        let resumed = pause
+            .rerun
+            .as_ref()
+            .map(|rerun| Arc::new(Resumption { memo: rerun.memo.clone(), answer }));
+        self.set_call(index, Call::Running { marked: false, approved, resumed });
     }
 
     fn close_finished_round(&mut self, may_go_on: bool) {

@@ -19,7 +19,7 @@ use dispatchd_domain::{
     Audit, CallId, CallResult, Entry, Error, Notice, Pause, Reply, Request, TaskId, ToolCall, Usage,
 };
 pub use program::Wave;
-pub use state::Turn;
+pub use state::{Resumption, Turn};
 pub use timeline::{Deed, Moment, timelines};
 
 #[derive(Clone, Debug)]
@@ -33,6 +33,11 @@ pub enum Input {
     CallEnded {
         call: CallId,
         result: CallResult,
+    },
+    /// A running call has stopped for a person, with nothing done that running it again would do twice.
+    CallPaused {
+        call: CallId,
+        pause: Arc<Pause>,
     },
     /// A program can do no more until these calls have ended. There is one plan for each. A program
     /// that has finished is a call that has ended.

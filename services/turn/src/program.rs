@@ -54,7 +54,7 @@ impl Turn {
         if let Some(Call::Program { waves }) = calls.get_mut(program) {
             waves.push(wave.clone());
             inner.extend_from_slice(made);
-            calls.resize(wave.end, Call::Running { marked: false, approved: None });
+            calls.resize(wave.end, Call::Running { marked: false, approved: None, resumed: None });
         }
     }
 

@@ -7,6 +7,8 @@ use dispatchd_domain::{
     Request, SubAgent, TaskId, ToolCall,
 };
 
+use serde_json::Value;
+
 use crate::Effect;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -43,6 +45,7 @@ pub(crate) enum Call {
         marked: bool,
         /// The definition of the action that a person approved.
         approved: Option<String>,
+        resumed: Option<Arc<Resumption>>,
     },
     /// With the indexes of the calls that it has made.
     Program {
@@ -52,6 +55,14 @@ pub(crate) enum Call {
     Awaiting(Vec<TaskId>),
     Paused(Arc<Pause>),
     Ended(CallResult),
+}
+
+/// What a call that had stopped for a person goes on with.
+#[derive(Debug, Default, PartialEq)]
+pub struct Resumption {
+    pub memo: Value,
+    /// If it had asked a question.
+    pub answer: Option<String>,
 }
 
 impl Turn {
@@ -105,6 +116,11 @@ impl Turn {
     pub fn approved(&self, call: &CallId) -> Option<&str> {
         let Call::Running { approved, .. } = self.call(call)? else { return None };
         approved.as_deref()
+    }
+
+    pub fn resumption(&self, call: &CallId) -> Option<&Arc<Resumption>> {
+        let Call::Running { resumed, .. } = self.call(call)? else { return None };
+        resumed.as_ref()
     }
 
     /// Whether the effect's result is still wanted. One that is not should be stopped.

@@ -18,7 +18,7 @@ use dispatchd_store::{Ciphertext, SecretId, SecretRecord, Store, VaultKey};
 
 use crate::keyring::Keyring;
 pub use crate::{
-    keeper::Keeper,
+    keeper::{Keeper, SignInStep},
     key::Key,
     keyring::MasterKeys,
     release::{Purpose, Released},
@@ -80,6 +80,18 @@ impl Vault {
         let newest = self.store.vault_keys().await?.pop().ok_or_else(keyring::no_key_yet)?;
         let ciphertext = self.data_key(&newest)?.seal(id, value.expose().as_bytes())?;
         self.store.secret_set(id, &ciphertext, origins, audit).await
+    }
+
+    pub fn keeper(&self) -> Option<&dyn Keeper> {
+        self.keeper.as_deref()
+    }
+
+    /// What dispatchd itself keeps under a [`dispatchd_domain::SecretName::internal`]. Whoever passes any of it on audits that.
+    pub async fn internal(&self, id: &SecretId) -> Result<Option<SecretValue>> {
+        match self.store.secret_get(id).await?.filter(|_| id.name.as_str().contains(':')) {
+            Some(secret) => self.value_of(&secret).await.map(Some),
+            None => Ok(None),
+        }
     }
 
     async fn value_of(&self, secret: &SecretRecord) -> Result<SecretValue> {

@@ -21,7 +21,7 @@ pub enum Purpose<'a> {
     Action { app: &'a AppName, action: &'a str },
     /// The service's own use. It takes the workspace's secret, and needs no grant.
     Model,
-    /// The same, for the remote agent of this name.
+    /// The same, for the connection of this name.
     Connection(&'a str),
     /// The same, for a provider at which people sign in.
     SignIn,

@@ -43,7 +43,7 @@ pub struct App {
     pub resources: Resources,
     pub jobs: BTreeMap<String, JobSpec>,
     pub tools_off: BTreeSet<BuiltIn>,
-    /// The names of the remote agents that it may call.
+    /// The names of those that it may use.
     pub connections: BTreeSet<String>,
     pub migrations: Vec<Migration>,
     pub own_postgres: Option<OwnPostgres>,

@@ -63,6 +63,7 @@ pub(crate) struct Config {
     pub(crate) people: People,
     pub(crate) keys: BTreeMap<SecretName, DeclaredKey>,
     pub(crate) channels: BTreeMap<String, Channel>,
+    pub(crate) has_personal_servers: bool,
     pub(crate) private_origins: BTreeSet<Origin>,
     pub(crate) limits: Limits,
     pub(crate) retention: Retention,
@@ -159,7 +160,9 @@ impl Loader<'_> {
             .collect();
         let limits = file.limits.unwrap_or_default().resolve(&mut document);
         self.files.max_bytes = limits.file_bytes;
-        let private_origins = file.egress.unwrap_or_default().resolve(&mut document);
+        let egress = file.egress.unwrap_or_default();
+        let has_personal_servers = egress.personal_servers.unwrap_or(true);
+        let private_origins = egress.resolve(&mut document);
         let retention = file.retention.unwrap_or_default().resolve(&mut document);
         Some(Config {
             name,
@@ -167,6 +170,7 @@ impl Loader<'_> {
             people,
             keys,
             channels,
+            has_personal_servers,
             private_origins,
             limits,
             retention,

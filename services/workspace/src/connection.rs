@@ -1,8 +1,9 @@
-//! `connections/<name>.yaml`: an agent that runs elsewhere.
+//! `connections/<name>.yaml`, and its kind that is an agent which runs elsewhere.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
+    sync::Arc,
     time::Duration,
 };
 
@@ -12,19 +13,20 @@ use serde::Deserialize;
 use url::Url;
 
 use crate::{
-    Allow, FileKind, Loader, People, Template,
+    Allow, FileKind, Loader, People, Service, Template,
+    action::{ApprovalFile, Condition},
     app::check_name,
-    document::Document,
+    document::{Document, pointer},
     egress::origins,
     env::unset,
     files::{Entry, Listing, YAML},
     limits::Quantity,
     problem::flaw,
-    substitution::{Substitution, Word},
+    service::{McpFile, ProviderFile, ToolsFile},
+    substitution::{PERSON, Substitution, Word},
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_hours(1);
-const VARIABLES: [&str; 2] = ["user.email", "user.org"];
 
 pub struct Connection {
     pub name: String,
@@ -120,19 +122,43 @@ impl Connection {
     }
 }
 
-/// An agent that runs elsewhere, as one more name for `call-agent`.
+/// An MCP server, a provider at which people sign in, or an agent that runs elsewhere.
 #[derive(Default, Deserialize, JsonSchema)]
-#[serde(default)]
-#[schemars(title = "A dispatchd connection", deny_unknown_fields, extend("required" = ["a2a"]))]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(title = "A dispatchd connection", deny_unknown_fields)]
 pub(crate) struct ConnectionFile {
-    /// What the agent is for, as text. Dispatch routes by this and by the agent's card.
-    description: String,
+    /// What it is for, as text. Models choose by this.
+    pub(crate) description: String,
     /// A list of the emails, group:NAME and service:NAME entries for whom it may be called. The default is every member.
-    allow: Option<Vec<String>>,
-    /// How long it may work on one message, such as `10m`. The default is an hour.
-    timeout: Option<Quantity>,
-    /// How it is reached: a map with `url` or `nats`.
-    a2a: A2aFile,
+    pub(crate) allow: Option<Vec<String>>,
+    /// How long it may take, such as `10m`. The default is an hour for an agent, and a minute for a tool.
+    pub(crate) timeout: Option<Quantity>,
+    /// An agent, as one more name for `call-agent`: a map with `url` or `nats`.
+    a2a: Option<A2aFile>,
+    /// An MCP server: a map with `url` or `command`.
+    pub(crate) mcp: Option<McpFile>,
+    /// Where each person signs in: a map with `clientId`, and `issuer` or else `authorizationUrl` and `tokenUrl`.
+    pub(crate) oauth: Option<ProviderFile>,
+    /// Which of the server's tools are offered: a map with the lists `allow` and `deny`.
+    pub(crate) tools: Option<ToolsFile>,
+    /// true if a person must approve each call of a tool, or a CEL condition over `tool`, `input` and `user`, such as `!tool.readOnly`.
+    pub(crate) needs_approval: Option<Condition>,
+    /// Who approves, where and by when: a map with `by`, `deliverTo` and `expires`.
+    pub(crate) approval: Option<ApprovalFile>,
+}
+
+impl ConnectionFile {
+    pub(crate) fn of_server(description: String, mcp: McpFile) -> Self {
+        Self { description, mcp: Some(mcp), ..Self::default() }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Connections {
+    /// Broken ones too, so that an app which lists one is not blamed.
+    pub(crate) names: BTreeSet<String>,
+    pub(crate) agents: BTreeMap<String, Connection>,
+    pub(crate) services: BTreeMap<String, Arc<Service>>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -177,26 +203,28 @@ struct OAuthFile {
 }
 
 impl Loader<'_> {
-    /// Gives the names too, broken ones included, so that an app which lists one is not blamed.
     pub(crate) fn connections(
         &mut self,
         top: &Listing,
         apps: &Listing,
         people: Option<&People>,
-    ) -> (BTreeSet<String>, BTreeMap<String, Connection>) {
-        let (mut names, mut connections) = (BTreeSet::new(), BTreeMap::new());
+    ) -> Connections {
+        let mut all = Connections::default();
         for file in &self.list_inside(top, "connections").0 {
             let Some(name) = file.stem(YAML) else { continue };
+            let is_new = all.names.insert(name.to_owned());
+            self.connection(name, file, people, &mut all);
             let is_app = name == "dispatch" || apps.find(name).is_some_and(|app| app.is_folder);
-            if !names.insert(name.to_owned()) || is_app {
-                let taken =
-                    flaw(format!("another agent is named `{name}` too"), "Rename the file.");
-                self.problems.reject(&file.path, taken);
+            if !is_new || (is_app && all.agents.contains_key(name)) {
+                let what = if is_new { "agent" } else { "connection" };
+                self.problems.reject(
+                    &file.path,
+                    flaw(format!("another {what} is named `{name}` too"), "Rename the file."),
+                );
             }
-            connections
-                .extend(self.connection(name, file, people).map(|read| (name.to_owned(), read)));
         }
-        (names, connections)
+        self.listed_servers(top, &mut all);
+        all
     }
 
     fn connection(
@@ -204,23 +232,52 @@ impl Loader<'_> {
         name: &str,
         entry: &Entry,
         people: Option<&People>,
-    ) -> Option<Connection> {
+        all: &mut Connections,
+    ) -> Option<()> {
         let text = self.read(&entry.path)?;
         let mut document = Document::parse(&entry.path, &text, &mut self.problems)?;
         document.check("", check_name("connection", name));
-        document.keep_spelling(&["/a2a"]);
-        let file: ConnectionFile = document.shaped(FileKind::Connection)?;
+        document.keep_spelling(&["/a2a", "/mcp", "/oauth"]);
+        let mut file: ConnectionFile = document.shaped(FileKind::Connection)?;
+        let Some(a2a) = file.a2a.take() else {
+            let service = Service::resolve(
+                name,
+                file,
+                Substitution::new(document, self.env, &PERSON, None),
+                people,
+            )?;
+            all.services.insert(name.to_owned(), Arc::new(service));
+            return Some(());
+        };
+        refuse_keys(
+            &mut document,
+            "",
+            &["mcp", "oauth", "tools", "needsApproval", "approval"],
+            "`a2a`",
+        );
         let allow = Allow::resolve(&mut document, file.allow, people);
         let timeout = file.timeout.and_then(|given| document.check("/timeout", given.days(365)));
-        let mut substitution = Substitution::new(document, self.env, &VARIABLES, None);
-        Some(Connection {
+        let mut substitution = Substitution::new(document, self.env, &PERSON, None);
+        let agent = Connection {
             name: name.to_owned(),
             description: file.description.trim().to_owned(),
             allow,
             timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
-            place: file.a2a.resolve(&mut substitution)?,
+            place: a2a.resolve(&mut substitution)?,
             redactor: substitution.redactor,
-        })
+        };
+        all.agents.insert(name.to_owned(), agent);
+        Some(())
+    }
+}
+
+/// Reports each of the keys below `place`, since they mean nothing beside `other`.
+pub(crate) fn refuse_keys(document: &mut Document<'_>, place: &str, keys: &[&str], other: &str) {
+    for key in keys {
+        let place = pointer(place, key);
+        if document.value.pointer(&place).is_some() {
+            document.error(&place, flaw(format!("`{key}` does not go with {other}"), "Remove it."));
+        }
     }
 }
 
@@ -311,7 +368,7 @@ fn jwt(substitution: &mut Substitution<'_>, subject: Option<String>) -> Option<A
     })
 }
 
-fn address(substitution: &mut Substitution<'_>, place: &str, text: &str) -> Option<Url> {
+pub(crate) fn address(substitution: &mut Substitution<'_>, place: &str, text: &str) -> Option<Url> {
     let template = substitution.template(place, text.trim())?;
     let url = Url::parse(template.prefix()).ok().filter(|url| {
         matches!(url.scheme(), "http" | "https")

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    Action, Allow, Runner, Schema, Template, limits::Quantity, problem::unknown,
+    Action, Runner, Schema, Template, limits::Quantity, problem::unknown,
     substitution::Substitution,
 };
 
@@ -100,28 +100,18 @@ impl DatabaseKey {
         let (schemas, max_rows) =
             (schemas.unwrap_or_default(), max_rows.unwrap_or(DEFAULT_MAX_ROWS) as usize);
         let action = |&tool: &DatabaseTool| {
+            let input = Schema::compile(tool.input(), document, "/database")?;
+            let runner =
+                Runner::Database(DatabaseRunner { tool, schemas: schemas.clone(), max_rows });
             let action = Action {
-                name: tool.built_in().to_string(),
-                description: tool.description().to_owned(),
-                input: Schema::compile(tool.input(), document, "/database")?,
-                output: None,
                 read_only: !tool.writes(),
-                idempotent: false,
-                agent_tool: true,
-                artifact: false,
-                chat_ui: None,
-                allow: Allow::Everyone,
-                public: None,
-                gate: None,
                 timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
-                result: None,
-                runner: Runner::Database(DatabaseRunner {
-                    tool,
-                    schemas: schemas.clone(),
-                    max_rows,
-                }),
-                redactor: Default::default(),
-                secrets: SecretNeed::default(),
+                ..Action::new(
+                    tool.built_in().to_string(),
+                    tool.description().to_owned(),
+                    input,
+                    runner,
+                )
             };
             Some((action.name.clone(), Arc::new(action)))
         };

@@ -76,6 +76,20 @@ impl<'a> Document<'a> {
         }
     }
 
+    /// An empty document, all of whose flaws are reported at the line of one entry of this.
+    pub(crate) fn about(&mut self, map: &str, key: &str) -> Document<'_> {
+        let place = Place { line: self.line(&pointer(&pointer("", map), key)), typed: None };
+        let places = HashMap::from([(String::new(), place)]);
+        Document {
+            file: self.file,
+            problems: self.problems,
+            places,
+            discarded: Vec::new(),
+            value: Map::new().into(),
+            has_errors: false,
+        }
+    }
+
     /// Turns the numbers below these keys, which are sent as text, into the text that was typed.
     pub(crate) fn keep_spelling(&mut self, keys: &[&str]) {
         for (place, Place { typed, .. }) in

@@ -16,8 +16,10 @@ use crate::{
 #[serde(rename_all = "camelCase")]
 #[schemars(deny_unknown_fields)]
 pub(crate) struct EgressFile {
-    /// A list of the origins, such as http://10.0.0.7:8080, that a caller's webhook or a remote agent's card may lead to.
+    /// A list of the origins, such as http://10.0.0.7:8080, that an address from a caller, a model or another server may lead to.
     allow_private: Option<Vec<String>>,
+    /// false keeps people from adding MCP servers for themselves.
+    pub(crate) personal_servers: Option<bool>,
 }
 
 impl EgressFile {

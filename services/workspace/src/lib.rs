@@ -29,6 +29,7 @@ mod sandbox;
 mod schedule;
 mod schema;
 mod script;
+mod service;
 mod shape;
 mod sign_in;
 mod sql;
@@ -38,7 +39,7 @@ mod toolset;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    path::Path,
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
@@ -74,16 +75,18 @@ pub use sandbox::{Folder, SandboxSettings, SeedFile};
 pub use schedule::{Clock, Schedule};
 pub use schema::{Kind, Schema, fields_from_text};
 pub use script::{Rule, Script};
+pub use service::{Endpoints, McpRunner, McpServer, Provision, Service, Transport};
 pub use shape::FileKind;
 pub use sign_in::{Login, LoginKind, Proxy, SignIn};
 pub use sql::positional;
 pub use template::{JsonTemplate, Template};
 
-use crate::{files::Files, problem::Problems};
+use crate::{connection::Connections, files::Files, problem::Problems};
 
 #[derive(Debug)]
 pub struct Workspace {
     pub name: String,
+    pub root: PathBuf,
     /// A digest of every file that was read.
     pub revision: String,
     /// The root `AGENTS.md`: rules for every agent.
@@ -94,7 +97,11 @@ pub struct Workspace {
     pub people: People,
     pub keys: BTreeMap<SecretName, DeclaredKey>,
     pub channels: BTreeMap<String, Channel>,
+    /// Those of `connections/` that are agents, and the others.
     pub connections: BTreeMap<String, Connection>,
+    pub services: BTreeMap<String, Arc<Service>>,
+    /// `egress.personalServers`
+    pub has_personal_servers: bool,
     /// `egress.allowPrivate`
     pub private_origins: BTreeSet<Origin>,
     pub limits: Limits,
@@ -145,6 +152,7 @@ impl Workspace {
             .chain(of_models)
             .chain(self.channels.values().flat_map(Channel::secrets).map(|(_, name)| name))
             .chain(self.connections.values().flat_map(Connection::secrets))
+            .chain(self.services.values().flat_map(|service| service.secrets()))
             .chain(self.people.sign_in.secrets());
         used.filter(|name| !self.keys.contains_key(name))
     }
@@ -193,13 +201,16 @@ impl Loader<'_> {
             top.find("AGENTS.md").and_then(|entry| self.read(&entry.path)).unwrap_or_default();
         let resources = self.resources("", &top);
         let people = config.as_ref().map(|config| &config.people);
-        let (remotes, connections) = self.connections(&top, &folders, people);
+        let Connections { names: remotes, agents: connections, services } =
+            self.connections(&top, &folders, people);
         let apps = self.apps(&folders, config.as_ref(), &remotes);
+        self.check_sign_ins(&apps, &remotes, &services);
         let evals = self.evals(&folders, &apps, &remotes);
         let config = config?;
         let models = self.models(config.models, &apps);
         Some(Workspace {
             name: config.name,
+            root: self.files.root.clone(),
             revision: self.files.revision(),
             instructions: instructions.trim().to_owned(),
             resources,
@@ -208,6 +219,8 @@ impl Loader<'_> {
             keys: config.keys,
             channels: config.channels,
             connections,
+            services,
+            has_personal_servers: config.has_personal_servers,
             private_origins: config.private_origins,
             limits: config.limits,
             retention: config.retention,

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
-    FileKind, Loader,
+    FileKind, Loader, Service,
     app::{check_model, check_name},
     config::Config,
     document::Document,
@@ -42,7 +42,7 @@ pub(crate) struct ProfileFile {
     description: Option<String>,
     /// The name of a model in dispatchd.yaml, or inherit.
     model: Option<String>,
-    /// A list of the only actions and built-in tools that it may use; or inherit.
+    /// A list of the only actions, built-in tools, mcp__CONNECTION and mcp__CONNECTION__TOOL that it may use; or inherit.
     tools: Option<Names>,
     /// true if it is the one to use when a spawn names none.
     delegate_default: bool,
@@ -116,7 +116,9 @@ fn allowed_tools(
     {
         return None;
     }
-    for (place, name) in names.iter().filter(|(_, name)| !known.contains(&name.as_str())) {
+    for (place, name) in names.iter().filter(|(_, name)| {
+        !known.contains(&name.as_str()) && !name.starts_with(Service::TOOL_PREFIX)
+    }) {
         document.error(place, unknown("tool", name, known.iter().copied()));
     }
     Some(names.into_iter().map(|(_, name)| name).collect())

@@ -24,6 +24,8 @@ const KEYWORDS: &str = "type enum const default title description examples forma
 pub struct Schema {
     json: Arc<Value>,
     validator: Validator,
+    /// Another server fills in its own defaults, which need not fit their fields.
+    is_foreign: bool,
 }
 
 /// What a field holds, as far as a query string or an SQL parameter cares.
@@ -86,7 +88,11 @@ impl Schema {
                     format!("not a valid JSON Schema at `{}`: {error}", error.instance_path());
                 flaw(message, "Correct it. A `$ref` may only point inside the same schema.")
             });
-        let schema = Self { validator: document.check(place, validator)?, json: json.into() };
+        let schema = Self {
+            validator: document.check(place, validator)?,
+            json: json.into(),
+            is_foreign: false,
+        };
 
         // The short form has no `properties` key in the file.
         let fields =
@@ -108,6 +114,20 @@ impl Schema {
             document.error(&format!("{fields}{}", error.instance_path()), misfit);
         }
         Some(schema)
+    }
+
+    /// One that another server has given. Unless that is `trusted` it is only shown, since checking against it could take any time.
+    pub(crate) fn foreign(json: Value, is_trusted: bool) -> Result<Self, String> {
+        let any_object = serde_json::json!({ "type": "object" });
+        if json["type"] != "object" {
+            return Err("it is not that of an object".to_owned());
+        }
+        let validator = jsonschema::validator_for(if is_trusted { &json } else { &any_object });
+        Ok(Self {
+            validator: validator.map_err(|error| abridge(&error.to_string(), 200))?,
+            json: json.into(),
+            is_foreign: true,
+        })
     }
 
     pub fn json(&self) -> &Arc<Value> {
@@ -133,7 +153,7 @@ impl Schema {
             if input.get(name).is_some_and(Value::is_null) && !nullable && !self.requires(name) {
                 input.shift_remove(name);
             }
-            if let Some(default) = field.get("default") {
+            if let Some(default) = field.get("default").filter(|_| !self.is_foreign) {
                 input.entry(name).or_insert_with(|| default.clone());
             }
         }

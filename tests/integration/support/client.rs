@@ -31,7 +31,11 @@ pub(crate) fn message_to(task: &Value, text: &str) -> Value {
 /// The data parts of one kind in the status of a task that must be waiting for a person.
 #[track_caller]
 pub(crate) fn waits(task: &Value, kind: &str) -> Vec<Value> {
-    assert_eq!(state(task), "INPUT_REQUIRED", "{task}");
+    assert_eq!(
+        state(task),
+        if kind == "signIn" { "AUTH_REQUIRED" } else { "INPUT_REQUIRED" },
+        "{task}"
+    );
     let parts = task["status"]["message"]["parts"].as_array().unwrap();
     parts.iter().filter_map(|part| part["data"].get(kind).cloned()).collect()
 }
@@ -169,7 +173,8 @@ impl Client {
     }
 
     pub(crate) async fn ended(&self, id: &Value) -> Value {
-        let is_open = |task: &Value| matches!(state(task), "WORKING" | "INPUT_REQUIRED");
+        let is_open =
+            |task: &Value| matches!(state(task), "WORKING" | "INPUT_REQUIRED" | "AUTH_REQUIRED");
         until("the task ends", async || !is_open(&self.task(id).await)).await;
         self.task(id).await
     }

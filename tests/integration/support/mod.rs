@@ -2,7 +2,9 @@ mod client;
 pub(crate) mod collector;
 pub(crate) mod fake;
 mod grpc;
+mod mcp;
 pub(crate) mod platform;
+pub(crate) mod provider;
 pub(crate) mod proxy;
 pub(crate) mod servers;
 mod site;
@@ -20,6 +22,7 @@ use std::{
 pub(crate) use client::*;
 pub(crate) use fake::{Act, Fake};
 pub(crate) use grpc::*;
+pub(crate) use mcp::*;
 pub(crate) use site::*;
 pub(crate) use stage::Stage;
 pub(crate) use talk::*;

@@ -158,6 +158,11 @@ impl Site {
         self.write(&format!("connections/{name}.yaml"), yaml)
     }
 
+    /// A connection that is the only one of `shop`.
+    pub(crate) fn using(&self, name: &str, yaml: &str) -> &Self {
+        self.connection(name, yaml).app("shop", &format!("connections: [{name}]"))
+    }
+
     /// Lets webhooks and cards lead to this origin.
     pub(crate) fn allow(&mut self, origin: &str) -> &mut Self {
         self.configure(
@@ -224,6 +229,19 @@ impl Site {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .kill_on_drop(true);
+        command
+    }
+
+    /// One of the repository's Python or Node programs.
+    pub(crate) fn client(&self, path: &str, arguments: &[&str]) -> Command {
+        let program = if path.ends_with(".py") {
+            setting("DISPATCHD_TEST_PYTHON")
+        } else {
+            "node".to_owned()
+        };
+        let mut command =
+            self.program(&program, &[super::repository().join(path).to_str().unwrap()]);
+        command.args(arguments).env("NODE_PATH", setting("DISPATCHD_TEST_NODE_PATH"));
         command
     }
 

@@ -8,7 +8,7 @@ use std::{
 use actix_web::{App, HttpRequest, HttpResponse, HttpServer, dev::ServerHandle, web};
 use serde_json::{Map, Value, json};
 
-/// A request's `url` (the stub's own), `path`, `headers`, `text`, and `body` as JSON.
+/// A request's `url` (the stub's own), `method`, `path`, `query`, `headers`, `text`, and `body` as JSON.
 pub(crate) type Seen = Value;
 
 pub(crate) struct Stub {
@@ -30,7 +30,9 @@ impl Stub {
                 .map(|(name, value)| (name.to_string(), value.to_str().unwrap().into()));
             let seen = json!({
                 "url": own,
-                "path": request.path(),
+                "method": request.method().as_str(),
+            "path": request.path(),
+            "query": request.query_string(),
                 "headers": Map::from_iter(headers),
                 "text": String::from_utf8_lossy(&body),
                 "body": serde_json::from_slice::<Value>(&body).ok(),

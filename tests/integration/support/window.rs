@@ -24,14 +24,7 @@ pub(crate) struct Shown {
 
 impl Server {
     pub(crate) fn window(&self) -> Window {
-        #[expect(clippy::disallowed_methods, reason = "the tests' own client")]
-        let http = reqwest::Client::builder()
-            .no_proxy()
-            .tls_certs_only([])
-            .redirect(reqwest::redirect::Policy::none())
-            .build()
-            .unwrap();
-        Window { http, url: self.url.clone(), cookies: Mutex::default() }
+        Window::new(&self.url)
     }
 
     /// `org` is empty for `default`.
@@ -57,7 +50,33 @@ pub(crate) fn path_of(link: &str) -> String {
     link[link.find("/join/").unwrap()..].split_whitespace().next().unwrap().to_owned()
 }
 
+/// What follows the host.
+pub(crate) fn local(link: &str) -> &str {
+    &link[link.match_indices('/').nth(2).unwrap().0..]
+}
+
+/// The fields of an address's query.
+pub(crate) fn query_of(link: &str) -> BTreeMap<String, String> {
+    reqwest::Url::parse(link).unwrap().query_pairs().into_owned().collect()
+}
+
 impl Window {
+    pub(crate) fn new(url: &str) -> Self {
+        #[expect(clippy::disallowed_methods, reason = "the tests' own client")]
+        let http = reqwest::Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .redirect(reqwest::redirect::Policy::none())
+            .build()
+            .unwrap();
+        Self { http, url: url.to_owned(), cookies: Mutex::default() }
+    }
+
+    /// The same browser, at another server.
+    pub(crate) fn at(&self, server: &Server) -> Self {
+        Self { cookies: self.cookies.lock().unwrap().clone().into(), ..server.window() }
+    }
+
     /// With its cookies, and with no word of where it comes from.
     pub(crate) fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let cookies = Vec::from_iter(

@@ -112,6 +112,10 @@ impl Lower {
         let state = |state: Value| {
             let state = state.as_str().unwrap_or_default();
             match self.is_proto() {
+                // Its clients have no such state, and would poll for ever.
+                false if self.0 == Dialect::Native && state == "TASK_STATE_AUTH_REQUIRED" => {
+                    "input-required".to_owned()
+                }
                 true => state.replace("CANCELED", "CANCELLED"),
                 false => state.trim_start_matches("TASK_STATE_").to_lowercase().replace('_', "-"),
             }

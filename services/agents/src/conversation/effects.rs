@@ -70,7 +70,16 @@ impl Conversation {
         let app = revision.workspace.apps.get(&request.app);
         let time = |call: &ToolCall| match call.target().0 {
             name if name == BuiltIn::Bash.name() => Some(revision.workspace.limits.sandbox_time),
-            name => Some(app?.actions.get(name)?.timeout),
+            name => {
+                let mut services = revision
+                    .workspace
+                    .services
+                    .values()
+                    .filter(|service| service.own_name(name).is_some());
+                services
+                    .find_map(|service| Some(service.server.as_ref()?.timeout))
+                    .or_else(|| Some(app?.actions.get(name)?.timeout))
+            }
         };
         reply.calls.iter().filter_map(time).all(|time| agents.has_time_for(time))
     }
@@ -128,6 +137,7 @@ impl Conversation {
             shown_bytes: self.shown_bytes(),
             marked,
             approved,
+            resumed: self.turn.resumption(&id).cloned().unwrap_or_default(),
             is_for_program,
         };
         let run = async move {
@@ -136,7 +146,7 @@ impl Conversation {
                 before.cancelled().await;
             }
             let result = match tools::run(&agents, &pinned, due).instrument(span.clone()).await {
-                Ok(Ran::Later(until)) => return Ok(Ran::Later(until)),
+                Ok(waiting @ (Ran::Later(_) | Ran::Paused(_))) => return Ok(waiting),
                 Ok(Ran::Gave(text)) => Ok(text),
                 Err(error) => Err(error),
             };
@@ -149,6 +159,7 @@ impl Conversation {
             actor.running.remove(&effect);
             match ran {
                 Ok(Ran::Later(until)) => actor.put_off = Some((effect, until)),
+                Ok(Ran::Paused(pause)) => actor.feed(Input::CallPaused { call: id, pause }),
                 Ok(Ran::Gave(text)) => actor.end_call(&request, id, &call, Ok(text)),
                 Err(error) => actor.end_call(&request, id, &call, Err(error)),
             }

@@ -4,7 +4,7 @@ mod edit;
 mod recall;
 mod shelf;
 
-use dispatchd_domain::{Code, GROUP_PREFIX, Layer, ResourceKind, ResourcePath, Result};
+use dispatchd_domain::{Brief, Code, GROUP_PREFIX, Layer, ResourceKind, ResourcePath, Result};
 use dispatchd_identity::Member;
 use dispatchd_store::{ResourceId, ResourceRecord, Viewer};
 use dispatchd_workspace::{App, Workspace};
@@ -153,6 +153,18 @@ impl Agents {
             }
         }
         Ok(all)
+    }
+
+    /// The skills in force that a person may call for, each with its layer and its description.
+    pub async fn skills(&self, outlook: Outlook<'_>) -> Result<Vec<(ResourcePath, Layer, String)>> {
+        let shelf = Shelf::of(outlook, self.store.resource_briefs(&outlook.viewer(), None).await?);
+        let skill = |item: Item<'_>| match item.brief {
+            Brief::Skill { description, is_command: true, .. } => {
+                Some((item.path.clone(), item.layer, item.says(description)))
+            }
+            Brief::Skill { .. } | Brief::Text(_) | Brief::Line(_) => None,
+        };
+        Ok(shelf.items(outlook.workspace, outlook.app).into_iter().filter_map(skill).collect())
     }
 
     /// The nearest copy with its text, or that of one layer. The workspace's layer takes in the app's.

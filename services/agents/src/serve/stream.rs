@@ -43,7 +43,7 @@ impl Agents {
     }
 
     /// They are given with the answer, and so only once the task has ended.
-    pub(super) async fn files(&self, task: &Task) -> Result<Vec<File>> {
+    pub async fn files(&self, task: &Task) -> Result<Vec<File>> {
         match task.has_files && task.outcome.is_some() {
             true => self.store.artifact_list(task.id()).await,
             false => Ok(Vec::new()),

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use dispatchd_actions::{Admitted, Call, Locked};
-use dispatchd_domain::{CallResult, Code, Need, Pause, Performer, Result, Timestamp};
+use dispatchd_domain::{Code, Need, Pause, Performer, Result, Timestamp};
 use dispatchd_models::Tool;
 use dispatchd_turn::Plan;
 use dispatchd_workspace::{Action, Template};
 use serde_json::{Value, json};
 
-use super::{Due, Errand, artifact, no_such_tool};
+use super::{Due, Errand, Ran, artifact, halt::pause_for, no_such_tool};
 use crate::{outage::outlasting, scene::Scene};
 
-pub(super) fn tool(action: &Arc<Action>) -> Tool {
+pub(super) fn tool(action: &Action) -> Tool {
     // A model that is not told asks for leave itself, and the person is asked twice.
     let gate = if action.gate.is_some() {
         " Where it needs a person's approval, calling it asks for that."
@@ -34,22 +34,39 @@ pub(super) fn tool(action: &Arc<Action>) -> Tool {
 pub(super) fn plan(errand: Errand<'_>, name: &str, input: &Value) -> Result<Plan> {
     Ok(match admit(errand, name, input)? {
         Admitted::Ready(call) => Plan::Run { repeatable: call.action().is_repeatable() },
-        Admitted::Locked(Locked { approval, expires, .. }) => {
-            let end = Timestamp::now().plus(expires);
-            Plan::Pause(Arc::new(Pause::new(errand.request, Need::Approval(approval), Some(end))))
-        }
+        Admitted::Locked(locked) => Plan::Pause(pause(errand, locked)),
     })
 }
 
-pub(super) async fn run(scene: Scene<'_>, errand: Errand<'_>, due: &Due) -> CallResult {
-    let ((name, input), agents) = (due.call.target(), scene.agents);
+pub(super) fn pause(errand: Errand<'_>, Locked { approval, expires, .. }: Locked) -> Arc<Pause> {
+    Arc::new(Pause::new(
+        errand.request,
+        Need::Approval(approval),
+        Some(Timestamp::now().plus(expires)),
+    ))
+}
+
+pub(super) async fn run(scene: Scene<'_>, errand: Errand<'_>, due: &Due) -> Result<Ran> {
+    let (name, input) = due.call.target();
     if due.approved.is_some() && !errand.app.actions.contains_key(name) {
         return Err(Code::NotApproved.because(format!(
             "The action {name} was removed while its approval waited, so it did not run."
         )));
     }
-    let call = admit(errand, name, input)?.unlock(due.approved.as_deref())?;
-    if !due.marked && !call.action().is_repeatable() {
+    run_admitted(scene, errand, admit(errand, name, input)?, due).await
+}
+
+pub(super) async fn run_admitted(
+    scene: Scene<'_>,
+    errand: Errand<'_>,
+    admitted: Admitted,
+    due: &Due,
+) -> Result<Ran> {
+    let ((name, input), agents) = (due.call.target(), scene.agents);
+    let mut call = admitted.unlock(due.approved.as_deref())?;
+    call.resume(&due.resumed.memo["interview"], due.resumed.answer.as_deref());
+    let is_repeatable = call.action().is_repeatable();
+    if !due.marked && !is_repeatable {
         let cause = "The action was changed while this call was under way, so its outcome is unknown. Check before repeating it.";
         return Err(Code::OutcomeUnknown.because(cause));
     }
@@ -65,19 +82,24 @@ pub(super) async fn run(scene: Scene<'_>, errand: Errand<'_>, due: &Due) -> Call
     };
     let secrets = outlasting(release).await?;
     let (id, is_file) = (due.id.to_string(), call.action().artifact && !is_direct(errand));
-    let output = scene.run(call, &id, secrets, input).await?;
+    let output = match scene.run(call, &id, secrets, input).await {
+        Ok(output) => output,
+        Err(halt) => return pause_for(agents, errand, due, halt, is_repeatable),
+    };
     let chat_ui = errand.app.actions.get(name).and_then(|action| action.chat_ui.as_ref());
     if let Some(chat_ui) = chat_ui.filter(|_| !is_direct(errand) && !due.is_for_program) {
         Box::pin(artifact::show(agents, errand.request, &id, name, chat_ui.widget(&output))).await;
     }
     if is_file {
-        return artifact::hand_over(agents, errand.request, &id, artifact::read(&output)?).await;
+        return artifact::hand_over(agents, errand.request, &id, artifact::read(&output)?)
+            .await
+            .map(Ran::Gave);
     }
-    Ok(if is_direct(errand) || due.is_for_program || output == "" {
+    Ok(Ran::Gave(if is_direct(errand) || due.is_for_program || output == "" {
         output.to_string()
     } else {
         Template::text_of(&output).into_owned()
-    })
+    }))
 }
 
 fn admit(errand: Errand<'_>, name: &str, input: &Value) -> Result<Admitted> {
@@ -89,9 +111,12 @@ fn admit(errand: Errand<'_>, name: &str, input: &Value) -> Result<Admitted> {
         .get(name)
         .filter(is_within_reach)
         .ok_or_else(|| no_such_tool(errand, name))?;
-    // `call-tool` may leave out an input that has no fields.
-    let input = if input.is_null() { json!({}) } else { input.clone() };
-    Call::admit(errand.workspace, errand.app, action, errand.member, input)
+    Call::admit(errand.workspace, errand.app, action, errand.member, or_empty(input))
+}
+
+/// `call-tool` may leave out an input that has no fields.
+pub(super) fn or_empty(input: &Value) -> Value {
+    if input.is_null() { json!({}) } else { input.clone() }
 }
 
 fn is_direct(errand: Errand<'_>) -> bool {

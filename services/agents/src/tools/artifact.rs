@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::{Agents, outlasting};
 
-pub(super) fn read(result: &Value) -> Result<File> {
+pub fn read(result: &Value) -> Result<File> {
     let name = result["name"].as_str().unwrap_or_default();
     let bytes = match (result["text"].as_str(), result["base64"].as_str()) {
         (Some(text), None) => Some(text.as_bytes().to_vec()),

@@ -1,12 +1,13 @@
 //! Who is working on a request, and what they may use for it.
 
-use std::{collections::BTreeMap, sync::Arc};
-
-use dispatchd_domain::{
-    BuiltIn, Code, DEFAULT_ORG, Destination, Performer, Principal, Request, Result,
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
 };
+
+use dispatchd_domain::{BuiltIn, Code, DEFAULT_ORG, Destination, Performer, Request, Result};
 use dispatchd_identity::Member;
-use dispatchd_workspace::{Action, App, Connection, Profile, Workspace};
+use dispatchd_workspace::{Action, App, Connection, Profile, Service, Workspace};
 
 use crate::{
     Revision,
@@ -115,6 +116,43 @@ impl<'a> Errand<'a> {
         })
     }
 
+    pub(crate) fn may_search(self) -> bool {
+        self.may_use(BuiltIn::ToolSearch.name()) && self.may_use(BuiltIn::CallTool.name())
+    }
+
+    /// The MCP servers that it may use. Only Dispatch has a person's own, whose text must not steer an app's actions.
+    pub(crate) fn servers(self) -> impl Iterator<Item = Arc<Service>> + 'a {
+        let listed = self
+            .app
+            .connections
+            .iter()
+            .filter_map(|name| self.workspace.services.get(name).cloned());
+        let own =
+            self.member.own_services(self.workspace).filter(move |_| self.app.name.is_dispatch());
+        let is_in = |tools: &BTreeSet<String>, service: &Service| {
+            tools
+                .iter()
+                .any(|tool| *tool == service.tool_group() || service.own_name(tool).is_some())
+        };
+        listed.chain(own).filter(move |service| {
+            let is_listed = self
+                .profiles()
+                .filter_map(|profile| profile.tools.as_ref())
+                .all(|tools| is_in(tools, service));
+            service.server.is_some()
+                && is_listed
+                && self.request.performer.has_model()
+                && self.may_search()
+                && self.member.authorize_service(service).is_ok()
+        })
+    }
+
+    pub(crate) fn may_use_tool_of(self, service: &Service, tool: &str) -> bool {
+        self.profiles()
+            .filter_map(|profile| profile.tools.as_ref())
+            .all(|tools| tools.contains(tool) || tools.contains(&service.tool_group()))
+    }
+
     /// Those that it may write to. They are `default`'s, like the channels.
     pub(crate) fn destinations(self) -> impl Iterator<Item = &'a Destination> {
         let is_ours = self.request.principal.org == DEFAULT_ORG;
@@ -127,8 +165,9 @@ impl<'a> Errand<'a> {
             BuiltIn::AskUser => !self.request.is_unattended(),
             // A new job takes the approval of a person who is there.
             BuiltIn::ManageJobs => {
-                let is_person = principal.is_owner() || Principal::is_email(&principal.subject);
-                is_person && *performer == Performer::App && !self.request.is_unattended()
+                principal.is_person()
+                    && *performer == Performer::App
+                    && !self.request.is_unattended()
             }
             // Others must not read what is on one person's screen.
             BuiltIn::ViewScreen | BuiltIn::Navigate => {

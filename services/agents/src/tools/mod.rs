@@ -5,8 +5,11 @@ mod agent_teams;
 pub(crate) mod artifact;
 pub(crate) mod ask_user;
 pub(crate) mod call_agent;
+mod catalog;
 mod errand;
+mod halt;
 mod manage_jobs;
+mod mcp;
 mod read_more;
 mod request_secret;
 mod resources;
@@ -25,10 +28,11 @@ use dispatchd_domain::{
 };
 use dispatchd_models::Tool;
 use dispatchd_telemetry::spans;
-use dispatchd_turn::Plan;
+use dispatchd_turn::{Plan, Resumption};
 use serde_json::Value;
 
 pub(crate) use self::{
+    catalog::Catalogs,
     errand::Errand,
     read_more::{cut, shown_bytes},
 };
@@ -61,6 +65,8 @@ pub(crate) struct Due {
     pub(crate) marked: bool,
     /// The definition of the action that a person has approved.
     pub(crate) approved: Option<String>,
+    /// Empty unless it had stopped for a person.
+    pub(crate) resumed: Arc<Resumption>,
     /// A program is given a result's structure, where a model is given words.
     pub(crate) is_for_program: bool,
 }
@@ -69,12 +75,12 @@ pub(crate) enum Ran {
     Gave(String),
     /// It has no result yet, and is to be run again then.
     Later(Timestamp),
+    Paused(Arc<Pause>),
 }
 
 /// It depends on nothing that a turn changes, since the prompt's prefix must stay as it is.
 pub(crate) fn offered(errand: Errand<'_>) -> Vec<Tool> {
-    let mut tools =
-        search::tools(errand).unwrap_or_else(|| errand.actions().map(action::tool).collect());
+    let mut tools = search::tools(errand);
     let built_in = [
         call_agent::tool(errand),
         agent_teams::tool(errand),
@@ -136,6 +142,8 @@ fn plan_one(errand: Errand<'_>, call: &ToolCall, planning: &Planning<'_>) -> Res
         )));
     }
     match built_in(errand, call)? {
+        // Only the server's list says what the tool is, and reading that is part of the call.
+        None if mcp::server_of(errand, name).is_some() => Ok(Plan::Run { repeatable: false }),
         None | Some(BuiltIn::DbSchema | BuiltIn::DbQuery | BuiltIn::DbExec | BuiltIn::DbPatch) => {
             action::plan(errand, name, input)
         }
@@ -158,7 +166,7 @@ fn plan_one(errand: Errand<'_>, call: &ToolCall, planning: &Planning<'_>) -> Res
         Some(BuiltIn::SendPlatformMessage) => send_message::read(errand, input).map(|_| REPEATABLE),
         Some(BuiltIn::Resources) => resources::plan(errand, input),
         Some(BuiltIn::ManageJobs) => manage_jobs::plan(errand, input),
-        Some(BuiltIn::ToolSearch) => Ok(Plan::Give(Ok(search::find(errand, input)))),
+        Some(BuiltIn::ToolSearch) => Ok(search::plan(errand, input)),
         Some(BuiltIn::CallTool) => Err(invalid(
             BuiltIn::CallTool,
             "`name` must be the name of a tool that `tool-search` finds",
@@ -195,7 +203,13 @@ pub(crate) async fn run(agents: &Arc<Agents>, pinned: &Pinned, due: Due) -> Resu
         Some(tool) if is_in_the_sandbox(&due.call) => {
             Box::pin(sandbox::run(scene, errand, tool, &due)).await
         }
-        Some(_) | None => action::run(scene, errand, &due).await,
+        Some(BuiltIn::ToolSearch) => return Box::pin(search::run(scene, errand, &due)).await,
+        Some(_) | None => {
+            return match mcp::server_of(errand, due.call.target().0) {
+                Some(service) => Box::pin(mcp::run(scene, errand, &service, &due)).await,
+                None => action::run(scene, errand, &due).await,
+            };
+        }
     };
     result.map(Ran::Gave)
 }

@@ -85,6 +85,7 @@ impl Intake<'_> {
             let asked = abridge(&text_of(asked.map_or(&[], std::slice::from_ref)), QUOTE_BYTES);
             let wait = task.pauses.first().map(|pause| match &pause.need {
                 Need::Approval(approval) => format!("{} needs approval", approval.action),
+                Need::SignIn(need) => format!("It waits for a sign-in to {}.", need.connection),
                 Need::Question(_) | Need::Budget(_) => abridge(&pause.line(), 3 * QUOTE_BYTES),
             });
             match wait {

@@ -84,16 +84,14 @@ impl Intake<'_> {
             Ok(watch) => watch,
             Err(refusal) => return self.refuse(refusal).await,
         };
-        let waits_on =
-            watch.task().pauses.first().map(|pause| matches!(pause.need, Need::Budget(_)));
+        let waits_on = watch.task().pauses.first().map(|pause| match pause.need {
+            Need::Budget(_) => "the budget has been raised",
+            Need::SignIn(_) => "you have signed in",
+            Need::Approval(_) | Need::Question(_) => "the approval above has been decided",
+        });
         match (*watch.task().id() == task, waits_on) {
             (true, None) => channels.follow(self.bot, watch),
-            (true, Some(is_budget)) => {
-                let wait = if is_budget {
-                    "the budget has been raised"
-                } else {
-                    "the approval above has been decided"
-                };
+            (true, Some(wait)) => {
                 self.tell(&format!(
                     "I will get to this once {wait}. {}stop cancels both.",
                     self.me.command_prefix

@@ -1,6 +1,8 @@
 //! A pause as a message with buttons.
 
-use dispatchd_domain::{Address, Approval, File, Need, Question, Resolution, abridge, text_of};
+use dispatchd_domain::{
+    Address, Approval, File, Need, Question, Resolution, SignInNeed, abridge, text_of,
+};
 use dispatchd_store::PauseRecord;
 
 use super::Contents;
@@ -22,6 +24,9 @@ impl Card<'_> {
         match &self.0.pause.need {
             Need::Approval(approval) => self.approval(approval, to),
             Need::Question(question) => self.question(question),
+            Need::SignIn(need) => {
+                Contents { markdown: Some(self.sign_in(need, to)), ..Contents::default() }
+            }
             Need::Budget(shortfall) => {
                 Contents { markdown: Some(escape(&shortfall.to_string())), ..Contents::default() }
             }
@@ -43,6 +48,7 @@ impl Card<'_> {
                 text_of(parts.last().map_or(&[], std::slice::from_ref))
             ),
             Some(Resolution::Extended) => "The budget has room again.".to_owned(),
+            Some(Resolution::SignedIn) => "Signed in.".to_owned(),
             Some(Resolution::Expired) => "Expired, with no decision.".to_owned(),
             Some(Resolution::Voided) | None => "Canceled with its task.".to_owned(),
         };
@@ -94,6 +100,20 @@ impl Card<'_> {
             file: is_long.then(|| File::new("input.json", input.as_bytes())),
             markdown: Some(markdown),
             buttons: if has_buttons { buttons.into() } else { Vec::new() },
+        }
+    }
+
+    /// Only its own person is shown the link.
+    fn sign_in(&self, SignInNeed { connection, url, .. }: &SignInNeed, to: &Address) -> String {
+        let [agent, connection, requester] =
+            [&self.0.pause.agent, connection, &self.0.requester].map(|text| escape(text));
+        match to.shared {
+            true => format!(
+                "Waiting for {requester} to sign in to {connection}. The link is sent to them directly, and is in the console under Connections."
+            ),
+            false => format!(
+                "To go on, {agent} needs you to [sign in to {connection}](<{url}>). The link works only for {requester}."
+            ),
         }
     }
 

@@ -1,9 +1,9 @@
-//! Finding where an approval's approvers are to be asked.
+//! Finding where an approval's approvers are to be asked, or someone who is to sign in.
 
 use std::collections::BTreeSet;
 
 use dispatchd_domain::{
-    ADMINS, Address, DEFAULT_ORG, GROUP_PREFIX, Letter, Need, Paging, Principal, Proof,
+    ADMINS, Address, Approval, DEFAULT_ORG, GROUP_PREFIX, Letter, Need, Paging, Principal, Proof,
 };
 use dispatchd_identity::Member;
 use dispatchd_store::{Fate, PauseRecord, Posting};
@@ -24,11 +24,17 @@ impl Job<'_> {
             return Err(Kind::Permanent.because("it has no address"));
         };
         let record = self.pause(pause).await?;
-        if let (Need::Approval(approval), None) = (&record.pause.need, record.ending()) {
-            match &approval.deliver_to {
-                Some(place) => self.ask_at(&record, self.place(place).await?).await?,
-                None => self.ask_each(&record, approval.by.iter().flatten()).await?,
+        match &record.pause.need {
+            _ if record.ending().is_some() => {}
+            Need::Approval(Approval { deliver_to: Some(place), .. }) => {
+                self.ask_at(&record, self.place(place).await?).await?
             }
+            Need::Approval(Approval { by, .. }) => {
+                let approvers = self.approvers(by.iter().flatten(), &record.requester).await?;
+                self.ask_each(&record, approvers).await?;
+            }
+            Need::SignIn(_) => self.ask_each(&record, vec![record.requester.clone()]).await?,
+            Need::Question(_) | Need::Budget(_) => {}
         }
         Ok(Fate::Done(Vec::new()))
     }
@@ -50,11 +56,7 @@ impl Job<'_> {
     }
 
     /// Each is asked through one bot: that of the requester's thread if it can reach them.
-    async fn ask_each(
-        &self,
-        record: &PauseRecord,
-        by: impl Iterator<Item = &String>,
-    ) -> Result<()> {
+    async fn ask_each(&self, record: &PauseRecord, people: Vec<String>) -> Result<()> {
         let root = self.channels.store().task_get(DEFAULT_ORG, &record.root).await?;
         let origin = root.and_then(|root| root.task.request.chat.clone());
         let mut bots = self.channels.roster.working();
@@ -67,10 +69,10 @@ impl Job<'_> {
         });
 
         let (mut missed, mut has_asked) = (None, false);
-        for approver in self.approvers(by, &record.requester).await? {
+        for person in people {
             let mut refusal = None;
             for bot in &bots {
-                match self.direct_chat(bot, &approver).await {
+                match self.direct_chat(bot, &person).await {
                     Ok(None) => {}
                     Ok(Some(to)) => {
                         self.ask_at(record, to).await?;
@@ -81,6 +83,12 @@ impl Job<'_> {
                 }
             }
             missed = missed.or(refusal);
+        }
+        if !has_asked && origin.is_none() && record.connection().is_some() {
+            missed.get_or_insert_with(|| {
+                Kind::Permanent
+                    .because("no bot knows who is to sign in, so only the console tells them")
+            });
         }
         // In a shared thread they may see its own card, and a program has the API.
         if !has_asked && origin.is_some_and(|origin| !origin.shared) {

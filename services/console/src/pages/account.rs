@@ -5,7 +5,7 @@ use std::time::Duration;
 use actix_web::HttpResponse;
 use askama::Template;
 use dispatchd_admin::TokenOrder;
-use dispatchd_domain::{DEFAULT_ORG, Page, Result, Timestamp, TokenId};
+use dispatchd_domain::{DEFAULT_ORG, Page, Result, TokenId};
 use dispatchd_gateway::Jar;
 use dispatchd_store::{ChatIdentity, Token};
 
@@ -29,11 +29,9 @@ struct AccountPage<'a> {
 
 pub(crate) async fn show(v: &Visit) -> Result<HttpResponse> {
     let (session, shell) = (v.session()?, v.shell("/settings", "Account").await?);
-    let (email, now) = (Some(shell.email.as_str()), Timestamp::now());
+    let email = Some(shell.email.as_str());
     let mut tokens = session.token_list(email, &v.paging()).await?;
-    tokens
-        .items
-        .retain(|token| token.revoked_at.is_none() && token.expires_at.is_none_or(|end| end > now));
+    tokens.items.retain(|token| token.is_live() && token.resource.is_none());
     let chats = match shell.org == DEFAULT_ORG && session.principal().proof.is_browser() {
         true => Some(session.identity_list(None, email, &ALL).await?.items),
         false => None,

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use actix_web::HttpResponse;
 use askama::Template;
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use dispatchd_admin::SignedIn;
 use dispatchd_domain::{Code, Result, abridge, is_local_path};
 use dispatchd_identity::Flow;
@@ -17,8 +18,8 @@ use crate::{
 /// The cookie that holds a flow's secret, and where to go after it.
 const FLOW: &str = "flow";
 const FLOW_LIFE: Duration = Duration::from_mins(15);
-/// It must fit in that cookie.
-const MAX_NEXT_BYTES: usize = 1200;
+/// It must fit in that cookie, in base64. An OAuth client's request is long.
+const MAX_NEXT_BYTES: usize = 2900;
 
 #[derive(Template)]
 #[template(path = "door/sign_in.html")]
@@ -57,7 +58,11 @@ pub(crate) async fn leave(v: &Visit) -> Result<HttpResponse> {
         Ok(url) => Ok(v.with_cookie(
             v.go(url.as_str()),
             FLOW,
-            &format!("{}{}", flow.secret, destination(v.query.text("next"))),
+            &format!(
+                "{}.{}",
+                flow.secret,
+                URL_SAFE_NO_PAD.encode(destination(v.query.text("next")))
+            ),
             FLOW_LIFE,
         )),
         Err(error) => v.again(error, |v| Box::pin(show(v))).await,
@@ -66,7 +71,9 @@ pub(crate) async fn leave(v: &Visit) -> Result<HttpResponse> {
 
 pub(crate) async fn come_back(v: &Visit) -> Result<HttpResponse> {
     let cookie = v.cookie(FLOW).unwrap_or_default();
-    let (secret, next) = cookie.split_at(cookie.find('/').unwrap_or_default());
+    let (secret, next) = cookie.split_once('.').unwrap_or_default();
+    let next = URL_SAFE_NO_PAD.decode(next).unwrap_or_default();
+    let next = str::from_utf8(&next).unwrap_or_default();
     let response = match finish(v, secret).await {
         Ok(signed_in) => v.with_session(v.go(destination(next)), &signed_in),
         Err(error) => {

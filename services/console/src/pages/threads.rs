@@ -11,9 +11,10 @@ use crate::{
     visit::{Visit, page},
 };
 
-const INLETS: [(&str, Inlet<'static>); 4] = [
+const INLETS: [(&str, Inlet<'static>); 5] = [
     ("Web", Inlet::Web),
     ("A2A", Inlet::Program),
+    ("MCP", Inlet::Mcp),
     ("CLI", Inlet::CommandLine),
     ("Job", Inlet::Job),
 ];

@@ -41,7 +41,7 @@ fn may_resolve(session: &Session, pause: &Pause, requester: &str) -> bool {
         Need::Approval(approval) => {
             session.caller().authorize_decision(approval, requester).is_ok()
         }
-        Need::Question(_) => session.principal().subject == requester,
+        Need::Question(_) | Need::SignIn(_) => session.principal().subject == requester,
         Need::Budget(_) => session.is_operator(),
     }
 }

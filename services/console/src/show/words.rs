@@ -62,6 +62,7 @@ pub(crate) fn inlet(request: &Request) -> String {
         Inlet::Web => "Web".to_owned(),
         Inlet::CommandLine => "CLI".to_owned(),
         Inlet::Program => "A2A".to_owned(),
+        Inlet::Mcp => "MCP".to_owned(),
         Inlet::Job => "Job".to_owned(),
         Inlet::Channel(name) => capital(name),
     }
@@ -77,7 +78,7 @@ pub(crate) fn tone(state: &str) -> &'static str {
     match state {
         "completed" | "approved" | "sent" | "active" | "listening" | "OK" => "good",
         "working" | "running" | "queued" => "busy",
-        "input-required" | "pending" | "missed" | "stopping" => "wait",
+        "input-required" | "auth-required" | "pending" | "missed" | "stopping" => "wait",
         "failed" | "denied" | "parked" | "stopped" | "failing" | "disabled" => "bad",
         _ => "plain",
     }

@@ -60,7 +60,9 @@ fn approval(view: ApprovalView) -> v1::Approval {
         Some(Resolution::Denied(_)) => State::Denied,
         Some(Resolution::Expired) => State::Expired,
         Some(Resolution::Voided) => State::Canceled,
-        Some(Resolution::Answered(_) | Resolution::Extended) => State::Unspecified,
+        Some(Resolution::Answered(_) | Resolution::Extended | Resolution::SignedIn) => {
+            State::Unspecified
+        }
     };
     let (decider, note) = view
         .verdict()

@@ -97,6 +97,7 @@ fn state(number: i32) -> Result<Option<TaskState>> {
         State::Unspecified => None,
         State::Working => Some(TaskState::Working),
         State::InputRequired => Some(TaskState::InputRequired),
+        State::AuthRequired => Some(TaskState::AuthRequired),
         State::Completed => Some(TaskState::Completed),
         State::Failed => Some(TaskState::Failed),
         State::Canceled => Some(TaskState::Canceled),
@@ -135,6 +136,7 @@ pub(super) fn whole_task(task: &Task) -> v1::Task {
     let request = &task.request;
     let (state, answer, failure) = match &task.outcome {
         None if task.pauses.is_empty() => (State::Working, "", None),
+        None if task.state() == TaskState::AuthRequired => (State::AuthRequired, "", None),
         None => (State::InputRequired, "", None),
         Some(Outcome::Completed(answer)) => (State::Completed, answer.as_str(), None),
         Some(Outcome::Failed(error)) => (State::Failed, "", Some(failure(error))),
@@ -167,6 +169,7 @@ fn pause(pause: &Pause) -> v1::Pause {
         Need::Approval(_) => v1::pause::Kind::Approval,
         Need::Question(_) => v1::pause::Kind::Question,
         Need::Budget(_) => v1::pause::Kind::Budget,
+        Need::SignIn(_) => v1::pause::Kind::SignIn,
     };
     v1::Pause {
         id: pause.id.to_string(),

@@ -1,5 +1,8 @@
+use crate::v1::broker_sign_in_request::{Begin, Finish, Step};
 use dispatchd_admin::{Asker, SecretRef, SecretUser, SecretView, Wish};
+use dispatchd_domain::{Code, SecretValue};
 use dispatchd_store::GrantRequest;
+use dispatchd_vault::SignInStep;
 use tonic::{Request, Response};
 
 use super::{Api, Claims, Reply};
@@ -91,6 +94,31 @@ impl VaultService for Api {
         .await
     }
 
+    async fn broker_sign_in(
+        &self,
+        request: Request<v1::BrokerSignInRequest>,
+    ) -> Reply<v1::BrokerSignInResponse> {
+        let (claims, call) = (Claims::of(request.metadata()), request.get_ref());
+        let asker = Asker {
+            org: &call.organization,
+            subject: &call.subject,
+            agents: &call.agents,
+            task: given(&call.task_id),
+        };
+        let broker = async {
+            self.admin
+                .sign_in_broker(
+                    self.presented(&claims)?,
+                    asker,
+                    &call.connection,
+                    step_of(call.step.clone())?,
+                )
+                .await
+        };
+        let value = broker.await.map_err(status_of)?.map(|value| value.expose().to_owned());
+        Ok(Response::new(v1::BrokerSignInResponse { value: value.unwrap_or_default() }))
+    }
+
     async fn resolve_secrets(
         &self,
         request: Request<v1::ResolveSecretsRequest>,
@@ -103,6 +131,21 @@ impl VaultService for Api {
             released.iter().map(|(name, value)| (name.to_string(), value.expose().to_owned()));
         Ok(Response::new(v1::ResolveSecretsResponse { values: values.collect() }))
     }
+}
+
+fn step_of(step: Option<Step>) -> dispatchd_domain::Result<SignInStep> {
+    Ok(match step.ok_or_else(|| Code::InvalidInput.because("The request has no step."))? {
+        Step::Token(token) => {
+            SignInStep::Token { refused: given(&token.refused).map(str::to_owned) }
+        }
+        Step::Begin(Begin { home, challenges, unbound }) => {
+            SignInStep::Begin { home, challenges, is_unbound: unbound }
+        }
+        Step::Finish(Finish { state, code, issuer, has_session }) => {
+            SignInStep::Finish { state, code, issuer, has_session }
+        }
+        Step::Keep(token) => SignInStep::Keep { token: SecretValue::from_bytes(token.as_bytes())? },
+    })
 }
 
 fn wish(call: &v1::ResolveSecretsRequest) -> Wish<'_> {

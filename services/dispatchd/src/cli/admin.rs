@@ -181,9 +181,9 @@ pub(crate) enum Tokens {
         /// An email or service:NAME
         #[arg(long, value_name = "WHO")]
         user: String,
-        /// What it may do besides using apps
+        /// What it may do besides using apps. With an mcp: scope it works for MCP alone
         #[arg(long = "scope", value_name = "SCOPE", value_delimiter = ',', ignore_case = true)]
-        #[arg(value_parser = dispatchd_domain::Scope::ALL.map(dispatchd_domain::Scope::as_str))]
+        #[arg(value_parser = Vec::from_iter(dispatchd_domain::Scope::all().map(dispatchd_domain::Scope::as_str)))]
         scopes: Vec<String>,
         /// How long it lasts, such as 90d [default: until it is revoked]
         #[arg(long, value_name = "SPAN", value_parser = span)]
@@ -344,6 +344,7 @@ pub(crate) enum State {
     Working,
     #[value(alias = "input_required")]
     InputRequired,
+    AuthRequired,
     Completed,
     Failed,
     #[value(alias = "cancelled")]

@@ -2,6 +2,7 @@
 
 pub(crate) mod admin;
 pub(crate) mod channels;
+pub(crate) mod mcp;
 pub(crate) mod resources;
 mod values;
 
@@ -164,14 +165,28 @@ Examples:
 
 Work stays paused until `dispatchd resume`.")]
     Restore { dir: PathBuf },
+    /// Set up Claude Code, Codex, Cursor, VS Code or Cowork to use a server's apps
+    #[command(after_help = "\
+Examples:
+  dispatchd connect https://agents.example.com --client claude-code,cursor
+  dispatchd connect https://agents.example.com/apps/billing --all --scope project
+
+The clients and the scope are remembered for the next time. The rest of each file is kept.")]
+    Connect(mcp::Connect),
+    /// Serve MCP on stdin and stdout
+    #[command(
+        after_help = "It uses the server that other commands use, or else does the work itself."
+    )]
+    Mcp(mcp::Mcp),
     /// Store a server's address and a token, for later commands to use
     #[command(after_help = "\
-Example:
+Examples:
+  dispatchd login https://agents.example.com                      you allow it in your browser
   dispatchd login https://agents.example.com:50051 < token.txt
 
-The token is read from stdin, unless --server-token or DISPATCHD_TOKEN gives it.")]
+With the admin API's address, the token is read from stdin, unless --server-token or DISPATCHD_TOKEN gives it.")]
     Login {
-        /// The address of the admin API
+        /// The server's HTTP address, or that of its admin API
         url: Option<String>,
         /// Caught here, since clap's own refusal would print it.
         #[arg(hide = true)]

@@ -46,11 +46,20 @@ pub(crate) enum Wait {
     Approval(Value),
     Question(Value),
     Budget(Value),
+    SignIn(Value),
 }
 
 impl Wait {
+    /// The same for all the calls that one sign-in lets go on.
+    pub(crate) fn connection(&self) -> Option<&str> {
+        if let Self::SignIn(need) = self { need["connection"].as_str() } else { None }
+    }
+
     pub(crate) fn id(&self) -> &str {
-        let (Self::Approval(fields) | Self::Question(fields) | Self::Budget(fields)) = self;
+        let (Self::Approval(fields)
+        | Self::Question(fields)
+        | Self::Budget(fields)
+        | Self::SignIn(fields)) = self;
         fields["id"].as_str().unwrap_or_default()
     }
 }
@@ -63,6 +72,7 @@ pub(crate) fn waits(task: &wire::Task) -> Vec<Wait> {
             Need::APPROVAL => Some(Wait::Approval(fields.clone())),
             Need::QUESTION => Some(Wait::Question(fields.clone())),
             Need::BUDGET => Some(Wait::Budget(fields.clone())),
+            Need::SIGN_IN => Some(Wait::SignIn(fields.clone())),
             _ => None,
         }
     };
@@ -81,7 +91,9 @@ impl<'a> Follower<'a> {
         hear: impl FnMut(Heard<'_>),
     ) -> Result<()> {
         let params = json!({ "message": message, "configuration": { "historyLength": 0 } });
-        let is_paused = |task: &wire::Task| task.status.state == TaskState::InputRequired;
+        let is_paused = |task: &wire::Task| {
+            matches!(task.status.state, TaskState::InputRequired | TaskState::AuthRequired)
+        };
         self.follow(methods::SEND_STREAMING_MESSAGE, &params, is_paused, hear).await
     }
 

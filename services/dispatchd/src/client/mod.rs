@@ -16,7 +16,7 @@ use crate::{
     settings::{Settings, base_url},
 };
 
-const MAX_REPLY_BYTES: usize = 1 << 30;
+pub(crate) const MAX_REPLY_BYTES: usize = 1 << 30;
 
 pub(crate) struct Client {
     http: Http,
@@ -48,6 +48,7 @@ impl Client {
         let given = [
             ("a2a-version", Some(wire::VERSION)),
             ("content-type", Some("application/json")),
+            ("accept", Some("application/json")),
             ("authorization", bearer.as_deref()),
             (ACT_AS, settings.act_as.as_deref()),
             (ACT_IN, settings.org.as_deref()),
@@ -62,15 +63,31 @@ impl Client {
         Ok(Self { http, base, headers })
     }
 
-    /// A GET, or with a body a POST.
     async fn send(&self, path: &[&str], body: Option<Vec<u8>>) -> Result<Response> {
+        self.dispatch(self.request(path, body)?).await
+    }
+
+    /// A GET, or with a body a POST.
+    pub(crate) fn request(&self, path: &[&str], body: Option<Vec<u8>>) -> Result<Request> {
         let invalid =
             || Code::InvalidInput.because(format!("{} is not a server's address.", self.base));
         let mut url = Url::parse(&self.base).map_err(|_| invalid())?;
         url.path_segments_mut().map_err(|()| invalid())?.pop_if_empty().extend(path);
         let method = if body.is_some() { Method::POST } else { Method::GET };
-        let request =
-            Request { method, url, headers: self.headers.clone(), body: body.map(Into::into) };
+        Ok(Request { method, url, headers: self.headers.clone(), body: body.map(Into::into) })
+    }
+
+    /// Where to sign in for a pause. The server's own credentials go straight to the provider, since no session stands for them.
+    pub(crate) async fn sign_in_link(&self, need: &Value) -> Result<String> {
+        let [connection, link] =
+            ["connection", "url"].map(|field| need[field].as_str().unwrap_or_default());
+        match self.json(&["connections", connection], Some(&Value::Null)).await {
+            Err(error) if error.code == Code::Forbidden => Ok(link.to_owned()),
+            begun => Ok(begun?["location"].as_str().unwrap_or(link).to_owned()),
+        }
+    }
+
+    pub(crate) async fn dispatch(&self, request: Request) -> Result<Response> {
         self.http.send(request).await.map_err(|unsent| unsent.error)
     }
 

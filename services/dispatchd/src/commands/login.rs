@@ -4,6 +4,7 @@ use dispatchd_store::private_file;
 use serde_json::json;
 
 use crate::{
+    device::Issuer,
     input,
     login::Remote,
     output,
@@ -19,10 +20,22 @@ pub(super) async fn login(
 ) -> Result<()> {
     input::refuse_in_arguments("The token", stray)?;
     let (file, given) = (settings.require_login_file()?, settings.given.clone());
+    if let Some(url) = grpc_url
+        .as_ref()
+        .or(given.url.as_ref())
+        .filter(|_| given.token.is_none() && (grpc_url.is_some() || given.grpc_url.is_none()))
+    {
+        let url = base_url("The server's URL", url)?;
+        match Issuer::at(&url).await {
+            Ok(issuer) => return in_a_browser(settings, &issuer, url).await,
+            Err(error) => output::progress(format_args!(
+                "No sign-in by browser: {error}\nThe address is taken for that of the admin API."
+            )),
+        }
+    }
     let grpc_url = grpc_url.or(given.grpc_url.clone()).ok_or_else(|| {
-        Code::InvalidInput.because(
-            "Name the admin API, as in `dispatchd login https://agents.example.com:50051`.",
-        )
+        Code::InvalidInput
+            .because("Name the server, as in `dispatchd login https://agents.example.com`.")
     })?;
     let grpc_url = base_url("The admin API's URL", &grpc_url)?;
     let token = match &given.token {
@@ -50,6 +63,32 @@ pub(super) async fn login(
         caller.member.unwrap_or_default().subject,
         caller.organization
     ))
+}
+
+async fn in_a_browser(settings: &Settings, issuer: &Issuer, url: String) -> Result<()> {
+    let answer = issuer.token("dispatchd", "", "").await?;
+    let scheme = if url.starts_with("https:") { "https" } else { "http" };
+    let named = answer["grpc_address"].as_str().map(|address| format!("{scheme}://{address}"));
+    let (token, given) =
+        (answer["access_token"].as_str().map(str::to_owned), settings.given.clone());
+    let remote = Remote {
+        url: Some(url.clone()),
+        grpc_url: given.grpc_url.clone().or(named),
+        token,
+        ..given
+    };
+    remote.save(&settings.require_login_file()?)?;
+    if remote.grpc_url.is_none() {
+        output::progress(
+            "warning: the admin commands need the admin API's address too. Log in with --grpc-url for those.",
+        );
+    }
+    match settings.json {
+        true => output::json(&json!({ "url": url, "grpcUrl": remote.grpc_url })),
+        false => output::result(format_args!(
+            "Logged in to {url}. Commands now use that server, unless you give -w."
+        )),
+    }
 }
 
 pub(super) fn logout(settings: &Settings) -> Result<()> {

@@ -3,11 +3,13 @@ mod admin;
 mod backup;
 mod chat;
 mod check;
+mod connect;
 mod doctor;
 mod eval;
 mod init;
 mod invoke;
 mod login;
+mod mcp;
 mod migrate;
 mod serve;
 
@@ -49,6 +51,8 @@ pub(crate) async fn run(settings: &Settings, command: Command) -> Result<ExitCod
         Command::Login { url, token } => {
             login::login(settings, url, &token).await.map(|()| true)?
         }
+        Command::Connect(connect) => connect::run(settings, &connect).await.map(|()| true)?,
+        Command::Mcp(mcp) => mcp::run(settings, &mcp).await.map(|()| true)?,
         Command::Logout => login::logout(settings).map(|()| true)?,
         Command::Schema { kind } if kind == SCRIPT => {
             output::result(dispatchd_script::TYPES.trim_end()).map(|()| true)?

@@ -30,6 +30,11 @@ impl Turn {
             Input::Thought { .. }
             | Input::ProgramCalled { .. }
             | Input::Notice(Notice::Prodded) => {}
+            Input::CallPaused { call, pause } => {
+                if matches!(step.turn.call(&call), Some(Call::Running { .. })) {
+                    step.record(Entry::Paused { index: Some(call.index), pause });
+                }
+            }
             Input::CallEnded { call, result } => {
                 if matches!(step.turn.call(&call), Some(Call::Running { .. })) || is_ready(&call) {
                     step.give(call.index, result);

@@ -1,6 +1,8 @@
 //! Going on after a wait for a person.
 
-use dispatchd_domain::{CallResult, Code, Entry, Need, PauseId, Resolution, Verdict, text_of};
+use dispatchd_domain::{
+    CallResult, Code, Entry, Need, PauseId, Resolution, SignInNeed, Verdict, text_of,
+};
 
 use super::Step;
 use crate::state::{Call, Phase};
@@ -16,12 +18,22 @@ impl Step<'_> {
         });
         let Some((call, pause)) = waiting else { return };
         self.record(Entry::Resumed { index: Some(call.index), resolution: resolution.clone() });
-        match (&pause.need, &resolution) {
-            (Need::Approval(approval), Resolution::Approved(_)) => {
+        match (&pause.need, &resolution, &pause.rerun) {
+            (Need::Approval(approval), Resolution::Approved(_), _) => {
                 self.run(call, approval.repeatable)
             }
-            (Need::Question(_), Resolution::Answered(parts)) => {
+            (Need::SignIn(_), Resolution::SignedIn, Some(rerun))
+            | (Need::Question(_), Resolution::Answered(_), Some(rerun)) => {
+                self.run(call, rerun.repeatable)
+            }
+            (Need::Question(_), Resolution::Answered(parts), None) => {
                 self.give(call.index, Ok(text_of(parts)))
+            }
+            (Need::SignIn(SignInNeed { connection, .. }), ..) => {
+                let cause = format!(
+                    "The person has not signed in to {connection}, so the call was not made."
+                );
+                self.give(call.index, Err(Code::SignInRequired.because(cause)));
             }
             _ => self.give(call.index, refusal(&resolution)),
         }
@@ -42,6 +54,7 @@ fn refusal(resolution: &Resolution) -> CallResult {
         Resolution::Approved(_)
         | Resolution::Answered(_)
         | Resolution::Extended
+        | Resolution::SignedIn
         | Resolution::Voided => "The call was not approved, and did not run.".to_owned(),
     }))
 }

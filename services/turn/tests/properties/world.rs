@@ -30,7 +30,9 @@ pub(crate) struct World {
     given: HashSet<TaskId>,
     pub(crate) unsafe_calls: HashSet<CallId>,
     pub(crate) gated: HashMap<CallId, PauseId>,
+    /// Those that stopped for a person do not count.
     pub(crate) runs: HashMap<CallId, usize>,
+    halted: HashSet<CallId>,
 }
 
 fn pick<T: Clone>(items: &[T], which: usize) -> Option<T> {
@@ -61,6 +63,7 @@ impl World {
             unsafe_calls: HashSet::new(),
             gated: HashMap::new(),
             runs: HashMap::new(),
+            halted: HashSet::new(),
         }
     }
 
@@ -87,9 +90,7 @@ impl World {
                 match self.running.remove(which % self.running.len()) {
                     Effect::CallModel { since } => self.think(since, model),
                     Effect::RunProgram { call, waves } => self.step_program(call, waves, model),
-                    Effect::RunCall { call, .. } => {
-                        self.feed(Input::CallEnded { call, result: Ok("done".into()) })
-                    }
+                    Effect::RunCall { call, marked } => self.finish_call(call, marked, model),
                 }
             }
             Move::ChildEnds { which, fails } if !self.children.is_empty() => {
@@ -162,7 +163,8 @@ impl World {
             (Need::Question(_), true) => Resolution::Answered(vec![Part::Text("yes".into())]),
             (Need::Question(_), false) => Resolution::Answered(vec![image]),
             (Need::Budget(_), true) => Resolution::Extended,
-            (Need::Budget(_), false) => Resolution::Expired,
+            (Need::SignIn(_), true) => Resolution::SignedIn,
+            (Need::Budget(_) | Need::SignIn(_), false) => Resolution::Expired,
         };
         self.resolutions.entry(pause.id.clone()).or_insert(resolution.clone());
         self.notify(Notice::Resumed { pause: pause.id.clone(), resolution });
@@ -240,6 +242,8 @@ impl World {
             Effect::RunCall { call, marked } => {
                 assert_eq!(*marked, self.unsafe_calls.contains(call));
                 assert_eq!(self.turn.approved(call).is_some(), self.gated.contains_key(call));
+                let memo = self.turn.resumption(call).map(|resumed| resumed.memo.clone());
+                assert_eq!(memo, self.halted.contains(call).then(|| call.to_string().into()));
                 *self.runs.entry(call.clone()).or_default() += 1;
             }
             Effect::RunProgram { call, waves } => {
@@ -316,6 +320,35 @@ impl World {
             (_, Model::Fails) => Thought::Failed(Code::ModelUnavailable.because("no")),
         };
         self.feed(Input::Thought { since, thought });
+    }
+
+    /// Two of the model's moves stand for a call that stops for a person.
+    fn finish_call(&mut self, call: CallId, marked: bool, model: Model) {
+        let is_awaited = self.turn.awaits(&Effect::RunCall { call: call.clone(), marked });
+        let (request, need) = match (self.turn.request().cloned().filter(|_| is_awaited), model) {
+            (Some(request), Model::IsOverBudget) => (
+                request,
+                Need::SignIn(SignInNeed {
+                    connection: "crm".into(),
+                    url: String::new(),
+                    challenge: String::new(),
+                }),
+            ),
+            (Some(request), Model::Overflows) => {
+                (request, Need::Question(Question { text: "Which?".into(), options: Vec::new() }))
+            }
+            _ => return self.feed(Input::CallEnded { call, result: Ok("done".into()) }),
+        };
+        let rerun = Rerun {
+            approved: self.turn.approved(&call).map(str::to_owned),
+            repeatable: !marked,
+            memo: call.to_string().into(),
+        };
+        *self.runs.entry(call.clone()).or_default() -= 1;
+        self.halted.insert(call.clone());
+        let pause =
+            Arc::new(Pause { rerun: Some(Box::new(rerun)), ..Pause::new(&request, need, None) });
+        self.feed(Input::CallPaused { call, pause });
     }
 
     fn step_program(&mut self, call: CallId, waves: usize, model: Model) {

@@ -20,7 +20,9 @@ impl fmt::Debug for CommandRunner {
 }
 
 impl CommandRunner {
-    pub(super) fn resolve(
+    /// `parent` is the place that holds `command` and `env`.
+    pub(crate) fn resolve(
+        parent: &str,
         words: Vec<Word>,
         declared: BTreeMap<String, Word>,
         substitution: &mut Substitution<'_>,
@@ -28,13 +30,13 @@ impl CommandRunner {
         let words: Vec<String> = words.into_iter().map(String::from).collect();
         // Words go to the program as they are, so that a shell's own ${…} is left alone.
         for (n, word) in words.iter().enumerate() {
-            if ["${input", "${user.", "${call.", "${env.", "${keys."]
+            if ["${input", "${user.", "${call.", "${env.", "${auth.", "${keys."]
                 .iter()
                 .any(|variable| word.contains(variable))
             {
                 let remedy = "Read the input as JSON from stdin, or pass the value under `env`.";
                 substitution.document.error(
-                    &pointer("/command", n),
+                    &pointer(&pointer(parent, "command"), n),
                     flaw("values are not put into a command's words", remedy),
                 );
             }
@@ -46,7 +48,7 @@ impl CommandRunner {
         for (name, value) in declared {
             env.extend(
                 substitution
-                    .setting(&pointer("/env", &name), &name, &String::from(value))
+                    .setting(&pointer(&pointer(parent, "env"), &name), &name, &String::from(value))
                     .map(|value| (name, value)),
             );
         }

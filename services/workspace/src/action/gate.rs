@@ -4,6 +4,7 @@ use std::{
     collections::BTreeSet,
     fs,
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
@@ -24,10 +25,10 @@ use crate::{
 const DEFAULT_EXPIRY: Duration = Duration::from_hours(7 * 24);
 const LONGEST_EXPIRY_DAYS: u32 = 365;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Gate {
     /// `None` if every call needs approval.
-    condition: Option<Expression>,
+    condition: Option<Arc<Expression>>,
     /// Emails and `group:NAME` entries. `None` if the requester decides.
     pub by: Option<BTreeSet<String>>,
     /// An address, or the name of a saved destination.
@@ -41,7 +42,7 @@ pub struct Gate {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(untagged)]
-pub(super) enum Condition {
+pub(crate) enum Condition {
     Flag(bool),
     Cel(String),
 }
@@ -49,7 +50,7 @@ pub(super) enum Condition {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(deny_unknown_fields)]
-pub(super) struct ApprovalFile {
+pub(crate) struct ApprovalFile {
     /// A list of the emails and group:NAME entries that may decide, but never on their own request. The default is the requester.
     #[schemars(length(min = 1))]
     by: Option<Vec<String>>,
@@ -61,9 +62,10 @@ pub(super) struct ApprovalFile {
 
 impl Gate {
     /// Only a plain `false` lets a call through, so a condition that fails means "ask".
-    pub fn stops(&self, input: &Value, user: &Value) -> bool {
-        let verdict =
-            |condition: &Expression| condition.evaluate(&[("input", input), ("user", user)]);
+    pub fn stops(&self, tool: &Value, input: &Value, user: &Value) -> bool {
+        let verdict = |condition: &Arc<Expression>| {
+            condition.evaluate(&[("tool", tool), ("input", input), ("user", user)])
+        };
         self.condition.as_ref().map(verdict) != Some(Ok(false.into()))
     }
 
@@ -73,7 +75,7 @@ impl Gate {
     }
 
     /// Binds it to what the action's file says, whatever its layout, and to the programs that it runs.
-    pub(super) fn bound(self, mut written: Value, programs: Vec<PathBuf>) -> Self {
+    pub(crate) fn bound(self, mut written: Value, programs: Vec<PathBuf>) -> Self {
         let programs =
             Vec::from_iter(programs.into_iter().map(|path| (path.clone(), fingerprint(&path))));
         written.sort_all_objects();
@@ -83,7 +85,7 @@ impl Gate {
         Self { definition: hex::encode(definition.finalize()), programs, ..self }
     }
 
-    pub(super) fn resolve(
+    pub(crate) fn resolve(
         document: &mut Document<'_>,
         condition: Option<Condition>,
         approval: Option<ApprovalFile>,
@@ -118,7 +120,7 @@ impl Gate {
         let condition = match condition? {
             Condition::Flag(false) => return None,
             Condition::Flag(true) => None,
-            Condition::Cel(source) => compile(document, &source, input),
+            Condition::Cel(source) => compile(document, &source, input).map(Arc::new),
         };
         Some(Self {
             condition,
@@ -144,6 +146,7 @@ fn compile(
         let (known, field) = match path.split('.').collect::<Vec<_>>()[..] {
             ["input", field, ..] if !fields.is_empty() => (&fields[..], field),
             ["user", field, ..] => (&["email", "org"][..], field),
+            ["tool", field, ..] => (&["name", "readOnly"][..], field),
             _ => continue,
         };
         if !known.contains(&field) && !source.contains(&format!("{field}(")) {
@@ -153,7 +156,7 @@ fn compile(
     let remedy = "Write true, or a condition over `input` and `user` such as input.cents > 5000.";
     document.check(
         PLACE,
-        Expression::compile(source, &["input", "user"])
+        Expression::compile(source, &["input", "user", "tool"])
             .map_err(|wrong| flaw(wrong.message, remedy)),
     )
 }

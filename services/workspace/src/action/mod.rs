@@ -21,6 +21,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+pub(crate) use self::gate::{ApprovalFile, Condition};
 pub use self::{
     chat_ui::ChatUi,
     command::CommandRunner,
@@ -29,14 +30,9 @@ pub use self::{
     script::ScriptRunner,
     sql::{Source, SqlRunner, Statement},
 };
-use self::{
-    chat_ui::ChatUiFile,
-    gate::{ApprovalFile, Condition},
-    http::HttpFile,
-    public::PublicFile,
-};
+use self::{chat_ui::ChatUiFile, http::HttpFile, public::PublicFile};
 use crate::{
-    Allow, DatabaseRunner, Expression, FileKind, Loader, Network, People, Schema,
+    Allow, DatabaseRunner, Expression, FileKind, Loader, McpRunner, Network, People, Schema,
     document::Document,
     limits::Quantity,
     network::NetworkFile,
@@ -44,8 +40,10 @@ use crate::{
     substitution::{PERSON, Substitution, Word},
 };
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
-const VARIABLES: [&str; 5] = ["input", "user.email", "user.org", "call.id", "input.FIELD"];
+pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+/// The last is only for an action with `auth`.
+const VARIABLES: [&str; 6] =
+    ["input", "user.email", "user.org", "call.id", "input.FIELD", "auth.token"];
 const SCRIPTS: [&str; 13] =
     ["bash", "cjs", "jar", "js", "lua", "mjs", "php", "pl", "py", "r", "rb", "sh", "ts"];
 
@@ -72,6 +70,8 @@ pub struct Action {
     pub redactor: Redactor,
     /// Those that it takes from the vault.
     pub secrets: SecretNeed,
+    /// The connection at which its caller must have signed in.
+    pub auth: Option<String>,
 }
 
 #[derive(Debug)]
@@ -81,6 +81,7 @@ pub enum Runner {
     Command(CommandRunner),
     Script(ScriptRunner),
     Database(DatabaseRunner),
+    Mcp(McpRunner),
 }
 
 impl Runner {
@@ -91,6 +92,44 @@ impl Runner {
 }
 
 impl Action {
+    /// One that no file defines, with the defaults of one that does.
+    pub(crate) fn new(name: String, description: String, input: Schema, runner: Runner) -> Self {
+        Self {
+            name,
+            description,
+            input,
+            runner,
+            output: None,
+            read_only: false,
+            idempotent: false,
+            agent_tool: true,
+            artifact: false,
+            chat_ui: None,
+            allow: Allow::Everyone,
+            public: None,
+            gate: None,
+            timeout: DEFAULT_TIMEOUT,
+            result: None,
+            redactor: Redactor::default(),
+            secrets: SecretNeed::default(),
+            auth: None,
+        }
+    }
+
+    /// For an MCP server's tool, the name that it has there.
+    pub fn own_name(&self) -> &str {
+        if let Runner::Mcp(McpRunner { tool: Some(own), .. }) = &self.runner {
+            own
+        } else {
+            &self.name
+        }
+    }
+
+    /// Its name in metrics, where a server that anyone can add must not make new series.
+    pub fn kind(&self) -> &str {
+        if matches!(self.runner, Runner::Mcp(_)) { "mcp" } else { &self.name }
+    }
+
     /// A script's secrets are released host by host, as it gets there.
     pub fn needs(&self) -> impl Iterator<Item = &SecretNeed> {
         [&self.secrets].into_iter().chain(self.network().into_iter().flat_map(Network::needs))
@@ -139,6 +178,8 @@ pub(crate) struct ActionFile {
     needs_approval: Option<Condition>,
     /// Who approves, where and by when: a map with `by`, `deliverTo` and `expires`.
     approval: Option<ApprovalFile>,
+    /// The name of a connection at which each caller signs in. Their access token is then ${auth.token}, and the bearer token of an `http` request that has no Authorization header.
+    auth: Option<String>,
     /// How long it may run, such as `60s`.
     timeout: Option<Quantity>,
     /// A CEL expression over `result` and `input`, whose value replaces the result.
@@ -224,7 +265,10 @@ impl Loader<'_> {
             file.approval,
             (input.as_ref(), people),
         );
-        let is_guarded = gate.is_some() || allow != Allow::Everyone || *of_app != Allow::Everyone;
+        let is_guarded = gate.is_some()
+            || file.auth.is_some()
+            || allow != Allow::Everyone
+            || *of_app != Allow::Everyone;
         let public = file.public_agent.and_then(|public| public.resolve(&mut document, is_guarded));
         let chat_ui = file.chat_ui.and_then(|chat_ui| chat_ui.resolve(name, &mut document));
         if chat_ui.is_some() && file.artifact {
@@ -243,14 +287,15 @@ impl Loader<'_> {
             document.check("/result", Expression::compile(&source, &["result", "input"]))
         });
 
-        let mut substitution = Substitution::new(document, self.env, &VARIABLES, input.as_ref());
+        let variables = &VARIABLES[..VARIABLES.len() - usize::from(file.auth.is_none())];
+        let mut substitution = Substitution::new(document, self.env, variables, input.as_ref());
         let http = file.http.and_then(|http| http.resolve(&mut substitution)).map(Runner::Http);
         let sql =
             file.sql.and_then(|sql| SqlRunner::resolve(&sql, &mut substitution)).map(Runner::Sql);
         let env = file.env.unwrap_or_default();
         let command = file
             .command
-            .and_then(|words| CommandRunner::resolve(words, env, &mut substitution))
+            .and_then(|words| CommandRunner::resolve("", words, env, &mut substitution))
             .map(Runner::Command);
         substitution.variables = &PERSON;
         let network = file
@@ -267,6 +312,7 @@ impl Loader<'_> {
             description: file.description.trim().to_owned(),
             redactor,
             secrets,
+            auth: file.auth,
             input: input?,
             output,
             read_only: file.read_only,
@@ -313,6 +359,12 @@ impl Loader<'_> {
 fn check_name(name: &str) -> Result<(), Flaw> {
     if BuiltIn::named(name).is_some() {
         return Err(flaw(format!("`{name}` is a built-in tool"), "Rename the file."));
+    }
+    if name.starts_with(crate::Service::TOOL_PREFIX) {
+        return Err(flaw(
+            format!("`{name}` is the name of a connection's tool"),
+            "Rename the file.",
+        ));
     }
     let fits = name.len() <= 64
         && name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')

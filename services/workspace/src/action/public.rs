@@ -27,7 +27,7 @@ impl PublicFile {
         is_guarded: bool,
     ) -> Option<NonZeroU32> {
         if self.expose && is_guarded {
-            let remedy = "Remove `publicAgent`, or else `needsApproval` and the `allow` lists of the action and its app.";
+            let remedy = "Remove `publicAgent`, or else `needsApproval`, `auth` and the `allow` lists of the action and its app.";
             document.error(
                 "/publicAgent",
                 flaw("the action is both open to anyone and guarded", remedy),

@@ -51,6 +51,7 @@ async fn list(api: &Api<'_>, filter: &TaskFilter) -> Result<()> {
         None => State::Unspecified,
         Some(cli::State::Working) => State::Working,
         Some(cli::State::InputRequired) => State::InputRequired,
+        Some(cli::State::AuthRequired) => State::AuthRequired,
         Some(cli::State::Completed) => State::Completed,
         Some(cli::State::Failed) => State::Failed,
         Some(cli::State::Canceled) => State::Canceled,

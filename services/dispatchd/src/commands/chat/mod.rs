@@ -149,7 +149,12 @@ impl Session<'_> {
                 .find(|wait| !attended.iter().any(|id| id == wait.id()))
             {
                 Some(wait) => {
-                    attended.push(wait.id().to_owned());
+                    let alike = waits(task).into_iter().filter(|other| {
+                        other.id() == wait.id()
+                            || (other.connection().is_some()
+                                && other.connection() == wait.connection())
+                    });
+                    attended.extend(alike.map(|other| other.id().to_owned()));
                     self.attend(task, &wait).await?
                 }
                 None => Next::Wait,
@@ -176,6 +181,13 @@ impl Session<'_> {
         match wait {
             Wait::Approval(approval) => self.decide(wait.id(), approval).await,
             Wait::Question(question) => self.reply(task, question).await,
+            Wait::SignIn(need) => {
+                let link = self.client.sign_in_link(need).await?;
+                Ok(self.defer(format_args!(
+                    "you to sign in to {}: {link}",
+                    wait.connection().unwrap_or_default()
+                )))
+            }
             Wait::Budget(_) => {
                 self.screen
                     .attention(task.status.message.as_ref().map(text_of).unwrap_or_default());

@@ -232,6 +232,7 @@ async fn runner(settings: &Settings, app: &App, runner: &Runner) -> Result<Strin
         Runner::Sql(_) | Runner::Database(_) | Runner::Script(_) => {
             Ok("it runs in this process".to_owned())
         }
+        Runner::Mcp(_) => Ok("its connection serves it".to_owned()),
         Runner::Command(command) => {
             which::which_in(&command.program, settings.env.get("PATH"), &app.folder)
                 .map(|path| format!("runs {}", path.display()))

@@ -41,6 +41,21 @@ pub(super) fn uses(workspace: &Workspace) -> Vec<Use<'_>> {
             .filter(|name| need.names.contains(name));
         uses.extend(names.map(|name| Use { name, app: None, origin: need.origin.clone() }));
     }
+    for service in workspace.services.values() {
+        let of_server = service.server.iter().flat_map(|server| {
+            server.secrets.names.iter().map(|name| (name, server.secrets.origin.clone()))
+        });
+        let of_client = service
+            .provision
+            .iter()
+            .flat_map(|provision| &provision.secrets)
+            .map(|name| (name, None));
+        uses.extend(of_server.chain(of_client).map(|(name, origin)| Use {
+            name,
+            app: None,
+            origin,
+        }));
+    }
     uses
 }
 

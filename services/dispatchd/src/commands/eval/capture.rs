@@ -111,7 +111,7 @@ impl Capture {
         let state = match task.state() {
             State::Completed => "completed",
             State::Failed => "failed",
-            State::InputRequired => "input-required",
+            State::InputRequired | State::AuthRequired => "input-required",
             _ => {
                 return Err(Code::InvalidInput.because(format!(
                     "The task {} is working or was canceled, so it shows no outcome.",

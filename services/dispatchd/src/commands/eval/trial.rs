@@ -81,7 +81,10 @@ impl Stage {
         );
         let member = Member::look_up(&store, &workspace.people, &principal).await?;
         let (bus, http) = (Bus::in_process(), Http::new()?);
-        let parts = Parts { store: store.clone(), vault, bus, http, isolation, public_url: None };
+        // A trial listens nowhere, so a link that it makes leads nowhere.
+        let (public_url, local_url) = (None, "http://localhost".to_owned());
+        let parts =
+            Parts { store: store.clone(), vault, bus, http, isolation, public_url, local_url };
         let agents = Agents::start(parts, workspace, Reach::OwnTrees).await?;
         Ok(Self { agents, store, member })
     }
@@ -145,7 +148,7 @@ impl Stage {
             Decision::Approve => Choice::Approve,
             Decision::Deny => Choice::Deny,
         };
-        let caller = Caller { member: self.approver(approval), scopes: Scope::ALL.into() };
+        let caller = Caller { member: self.approver(approval), scopes: Scope::POWERS.into() };
         self.agents.decide(&caller, pause.id.as_str(), choice, "").await.map(|_| true)
     }
 

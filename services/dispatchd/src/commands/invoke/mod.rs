@@ -54,12 +54,15 @@ async fn ask(
         }
     };
     tokio::select! {
-        followed = follower.send(message, show) => followed?,
+        followed = async { follower.send(message, show).await?; await_sign_ins(client, &mut follower, show).await } => followed?,
         Ok(()) = tokio::signal::ctrl_c() => follower.cancel().await?,
     }
     let task = follower.task.ok_or_else(|| Code::Internal.because("The server named no task."))?;
 
-    let went_well = matches!(task.status.state, TaskState::Completed | TaskState::InputRequired);
+    let went_well = matches!(
+        task.status.state,
+        TaskState::Completed | TaskState::InputRequired | TaskState::AuthRequired
+    );
     let text = task.status.message.as_ref().map(text_of).unwrap_or_default();
     if as_json {
         output::json(&client.a2a_result(app, methods::GET_TASK, &json!({ "id": task.id })).await?)?;
@@ -76,12 +79,39 @@ async fn ask(
             Wait::Question(_) => {
                 format!("To answer: dispatchd invoke {app} ANSWER --context-id {}", task.context_id)
             }
+            Wait::SignIn(_) => continue,
             Wait::Budget(_) => format!("To go on: dispatchd tasks extend {}", task.id),
         });
     }
     files::save(&files::of(&task), invoke.files.as_deref())?;
     spending(&task).into_iter().for_each(output::progress);
     Ok(went_well)
+}
+
+/// The provider comes back to this command's own server if there is no other, so it stays.
+async fn await_sign_ins(
+    client: &Client,
+    follower: &mut Follower<'_>,
+    show: impl FnMut(Heard<'_>) + Copy,
+) -> Result<()> {
+    while let Some(open) = follower
+        .task
+        .as_ref()
+        .map(waits)
+        .filter(|open| !open.is_empty() && open.iter().all(|wait| wait.connection().is_some()))
+    {
+        let needs = open.iter().filter_map(|wait| {
+            if let Wait::SignIn(need) = wait { Some((wait.connection()?, need)) } else { None }
+        });
+        for (connection, need) in std::collections::BTreeMap::from_iter(needs) {
+            output::progress(format_args!(
+                "To go on, sign in to {connection}: {}",
+                client.sign_in_link(need).await?
+            ));
+        }
+        follower.wait(&Vec::from_iter(open.iter().map(|wait| wait.id().to_owned())), show).await?;
+    }
+    Ok(())
 }
 
 /// What an ended task has spent, if anything.
