@@ -244,7 +244,7 @@ async fn a_login_sends_commands_to_its_server_until_a_folder_is_named() {
         "not one that this server knows"
     );
     assert_says!(
-        laptop.pipe(&["login", &server.url], &token).await.exits(1).stderr,
+        laptop.pipe(&["login", "--grpc-url", &server.url], &token).await.exits(1).stderr,
         "its gRPC port"
     );
     assert!(!file.exists());

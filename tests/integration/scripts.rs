@@ -149,6 +149,7 @@ async fn a_script_has_no_more_rights_than_its_caller_and_its_file_give_it() {
             cause
         );
     }
+    assert_says!(answer(&server.app("shop").ask("call s2").await), "8 deep");
     assert!(fake.record().tool_requests.is_empty());
 }
 

@@ -65,7 +65,7 @@ impl Admin {
 
     pub async fn device_redeem(&self, code: &str) -> Result<Tokens, OAuthError> {
         let (hash, spent) = (token_hash(code), || {
-            OAuthError::new("invalid_grant", "The code is unknown, or has been used.")
+            OAuthError::new("invalid_grant", "The code is unknown, used or expired.")
         });
         let Device { wish, expires_at, verdict, .. } =
             self.parts.store.device_by_hash(&hash).await?.ok_or_else(spent)?;

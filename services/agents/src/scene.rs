@@ -1,6 +1,6 @@
 //! Where an action runs: for whom, in which app and with which sandbox.
 
-use std::sync::Arc;
+use std::{future::poll_fn, pin::pin, sync::Arc};
 
 use async_trait::async_trait;
 use dispatchd_actions::{Admitted, Call, Halt, Host, Means, SandboxOrder};
@@ -14,6 +14,8 @@ use crate::{Agents, Revision, feed::with_news, jobs::Completion, workbench::Desk
 
 /// How many scripts may call each other in a row.
 const MAX_DEPTH: usize = 8;
+/// Ample for one call of an action, in a build without optimization too.
+const STACK_OF_A_CALL: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Scene<'a> {
@@ -120,7 +122,13 @@ impl Host for Scene<'_> {
         read_only: bool,
     ) -> Result<Value, Halt> {
         let call = self.admit_from_script(name, input.clone(), read_only);
-        Self { depth: self.depth + 1, ..*self }.run_unjournaled(name, call, id, &input).await
+        let below = Self { depth: self.depth + 1, ..*self };
+        let mut run = pin!(below.run_unjournaled(name, call, id, &input));
+        // Each script is polled from within the one that called it, all on one stack.
+        poll_fn(|context| {
+            stacker::maybe_grow(STACK_OF_A_CALL, 2 * STACK_OF_A_CALL, || run.as_mut().poll(context))
+        })
+        .await
     }
 
     async fn token(

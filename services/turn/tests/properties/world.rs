@@ -344,7 +344,8 @@ impl World {
             repeatable: !marked,
             memo: call.to_string().into(),
         };
-        *self.runs.entry(call.clone()).or_default() -= 1;
+        self.runs.entry(call.clone()).and_modify(|runs| *runs -= 1);
+        self.runs.retain(|_, runs| *runs > 0);
         self.halted.insert(call.clone());
         let pause =
             Arc::new(Pause { rerun: Some(Box::new(rerun)), ..Pause::new(&request, need, None) });

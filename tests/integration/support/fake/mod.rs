@@ -121,6 +121,7 @@ impl Fake {
         };
         let server = HttpServer::new(app)
             .workers(1)
+            .keep_alive(actix_web::http::KeepAlive::Os)
             .h1_allow_half_closed(false)
             .disable_signals()
             .listen(listener)
