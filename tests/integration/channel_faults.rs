@@ -177,7 +177,6 @@ async fn among_replicas_one_listens_and_another_takes_over_its_work() {
         assert_eq!(stage.server.admin.call("RetryDeliveries", json!({})).await["count"], 1);
         assert_eq!(stage.settled(&own).await, ["echo: hi"]);
         stage.site.assert_settled(3).await;
-        stage.site.discard().await;
     });
     futures::future::join_all(stories).await;
 }

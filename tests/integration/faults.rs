@@ -144,7 +144,6 @@ async fn at_every_commit(engine: Engine, config: &str, story: impl AsyncFn(&mut 
         story(&mut run).await;
         let has_struck = run.has_struck || run.server.log().contains("injected fault");
         run.server.process.kill().await.unwrap();
-        run.site.discard().await;
         (fault, has_struck)
     });
     let missed: Vec<_> = runs

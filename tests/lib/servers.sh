@@ -53,7 +53,9 @@ start_postgres() {
 start_nats() {
   local port
   port=$(free_port)
-  nats-server --addr 127.0.0.1 --port "$port" --jetstream --store_dir "$SCRATCH/nats" --user tester --pass tester \
+  # Each test's stream reserves room that it never fills. By default, the disk's free space would limit their number.
+  echo "jetstream { store_dir: '$SCRATCH/nats', max_file_store: 1TB }" >"$SCRATCH/nats.conf"
+  nats-server --addr 127.0.0.1 --port "$port" --config "$SCRATCH/nats.conf" --user tester --pass tester \
     2>"$SCRATCH/nats.log" &
   STARTED+=($!)
   await "$SCRATCH/nats.log" grep -q 'Server is ready' "$SCRATCH/nats.log"
