@@ -376,26 +376,33 @@ async fn every_route_refuses_no_token_another_organization_and_too_weak_a_role()
             _ => (&callers.admin, 403),
         };
         // The methods that it serves, their body, and whether it is public.
-        let (served, body, is_public) =
-            match pattern.trim_start_matches("/apps/{app}").trim_start_matches("/_agent-native") {
-                "/healthz" | "/readyz" => (vec![Method::GET, Method::HEAD], json!({}), true),
-                "/.well-known/agent-card.json" | "/.well-known/jwks.json" => {
-                    (vec![Method::GET], json!({}), true)
-                }
-                "/state/{key}" | "/application-state/{key}" => {
-                    (vec![Method::GET, Method::PUT, Method::DELETE], json!({}), false)
-                }
-                "/openapi.json" | "/metrics" | "/events" | "/poll" => {
-                    (vec![Method::GET], json!({}), false)
-                }
-                "/a2a" => (vec![Method::POST], send.clone(), false),
-                "/a2a/{route:.+}" => (vec![Method::POST], send["params"].clone(), false),
-                "/actions/{action}" => (vec![Method::GET, Method::POST], json!({}), false),
-                "/approvals/{id}" => {
-                    (vec![Method::GET, Method::POST], json!({ "decision": "deny" }), false)
-                }
-                _ => panic!("give {pattern} a case"),
-            };
+        let (served, body, is_public) = match pattern
+            .trim_start_matches("/apps/{app}")
+            .trim_start_matches("/_agent-native")
+        {
+            "/healthz" | "/readyz" => (vec![Method::GET, Method::HEAD], json!({}), true),
+            "/.well-known/agent-card.json" | "/.well-known/jwks.json" => {
+                (vec![Method::GET], json!({}), true)
+            }
+            "/state/{key}" | "/application-state/{key}" => {
+                (vec![Method::GET, Method::PUT, Method::DELETE], json!({}), false)
+            }
+            "/openapi.json" | "/metrics" | "/events" | "/poll" => {
+                (vec![Method::GET], json!({}), false)
+            }
+            "/ag-ui" => (
+                vec![Method::POST],
+                json!({ "threadId": "t", "runId": "r", "messages": [{ "id": "m", "role": "user", "content": "hi" }] }),
+                false,
+            ),
+            "/a2a" => (vec![Method::POST], send.clone(), false),
+            "/a2a/{route:.+}" => (vec![Method::POST], send["params"].clone(), false),
+            "/actions/{action}" => (vec![Method::GET, Method::POST], json!({}), false),
+            "/approvals/{id}" => {
+                (vec![Method::GET, Method::POST], json!({ "decision": "deny" }), false)
+            }
+            _ => panic!("give {pattern} a case"),
+        };
         let path = pattern
             .replace("{app}", "private")
             .replace("{action}", "run")
@@ -446,7 +453,7 @@ async fn every_page_refuses_no_session_another_organization_and_too_weak_a_role(
         .connection("desk", &format!("{DESK}\nallow: []"))
         .job("daily", "schedule: 0 8 * * *", "hi");
     let server = site
-        .app("private", "allow: []")
+        .app("private", "allow: []\ntools: [extensions]")
         .write("apps/private/pages/index.html", "Private")
         .serve()
         .await;
@@ -464,6 +471,7 @@ async fn every_page_refuses_no_session_another_organization_and_too_weak_a_role(
         server.member("ops@example.com").app("shop").call("refund", json!({})).await.1["approval"]
             .take();
 
+    server.admin.store("SHARED", "extensions/desk.html", "Private").await;
     let (mut visits, mut posts) = (0, 0);
     for pattern in dispatchd_console::paths() {
         // The status for a member and for another organization's owner, and a form that would change something.
@@ -475,6 +483,29 @@ async fn every_page_refuses_no_session_another_organization_and_too_weak_a_role(
             | "/auth/{provider}"
             | "/auth/{provider}/callback"
             | "/assets/{name}" => continue,
+            // These are public, as `public_web` and `sidecar` show.
+            "/embed/{app}" => continue,
+            _ if pattern.contains("/public")
+                || pattern.ends_with(".txt")
+                || pattern.ends_with(".xml") =>
+            {
+                continue;
+            }
+            // It only leads to another page, as `deep_links` shows.
+            _ if pattern.ends_with("/open") => {
+                let path = pattern.replace("{app}", "private") + "?app=private";
+                assert_eq!(
+                    [
+                        admin.get(&path).await.status,
+                        member.get(&path).await.status,
+                        foreigner.get(&path).await.status
+                    ],
+                    [303, 403, 403]
+                );
+                continue;
+            }
+            "/apps/{app}/extensions/{name}" => (403, 403, &[("do", "open")]),
+            "/apps/{app}/extensions/{name}/frame" => (403, 403, &[]),
             // These need a flow under way, which `oauth_server` and `connections` have.
             "/oauth/authorize" | "/oauth/callback" => continue,
             "/connect" => (200, 200, &[("id", "none")]),
@@ -555,7 +586,7 @@ async fn every_page_refuses_no_session_another_organization_and_too_weak_a_role(
     }
     assert!(visits > 20 && posts > 10);
     assert_eq!(
-        site.count("resource WHERE org = 'default'").await
+        site.count("resource WHERE org = 'default' AND path = 'a.md'").await
             + site.count("conversation_share").await
             + site.count("job_run").await,
         0

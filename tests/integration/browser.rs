@@ -132,3 +132,93 @@ async fn the_official_client_signs_in_through_the_consent_page_and_refreshes() {
     .await;
     assert_eq!(fake.runs("charge"), 2);
 }
+
+#[tokio::test]
+#[ignore = "needs Chromium: use tests/run"]
+async fn the_chat_works_in_a_react_page_of_another_origin() {
+    const SECRET: &str = "a secret of the site that is long enough";
+    let fake = Fake::start();
+    let (mut site, mut server) = (Site::with_fake(Engine::Embedded, &fake).await, None);
+    site.set("CRM", SECRET).report().refund("needsApproval: true");
+    perform("sidecar.js", &[SECRET], async |origin| {
+        site.configure("openai-compatible", "", &format!("embed: {{ crm: {{ origins: ['{origin}'], secret: '${{env.CRM}}', apps: [shop], approvals: true }} }}"));
+        server.insert(site.serve().await).url.clone()
+    }).await;
+    assert_says!(fake.record().seen[0].body, "Acme Ltd", "page__highlight", "Highlights a row.");
+    assert_eq!(fake.runs("refund"), 1);
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium: use tests/run"]
+async fn an_extension_a_deep_link_and_a_public_page_of_the_app_template() {
+    let alpine =
+        std::fs::read(format!("{}/alpinejs/dist/cdn.min.js", setting("DISPATCHD_TEST_NODE_PATH")))
+            .unwrap();
+    let cdn = stub::Stub::start(move |_| {
+        actix_web::HttpResponse::Ok().content_type("text/javascript").body(alpine.clone())
+    });
+    let site = Site::empty();
+    site.run(&["init", "--template", "app"]).await.exits(0);
+    site.write(
+        "dispatchd.yaml",
+        format!(
+            "models: {{ default: {{ provider: scripted }} }}\nweb: {{ alpineUrl: '{}/alpine.js' }}",
+            cdn.url
+        ),
+    );
+    site.write(
+        "apps/tasks/actions/wipe.yaml",
+        "description: Deletes every task.\ntoolCallable: false\nsql: DELETE FROM tasks",
+    );
+    let show = "rules:\n  - { when: board, calls: [{ tool: extensions, input: { action: show, name: board } }], say: Here it is. }\n";
+    site.write(
+        "scripted.yaml",
+        std::fs::read_to_string(site.path("scripted.yaml")).unwrap().replace("rules:\n", show),
+    );
+    let server = site.serve().await;
+    perform("extension.js", &[server.setup_link.as_ref().unwrap()], async |cue| panic!("{cue}"))
+        .await;
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium: use tests/run"]
+async fn views_work_under_the_official_host_bridge() {
+    let fake = Fake::start();
+    let site = Site::with_fake(Engine::Embedded, &fake).await;
+    site.write("apps/shop/pages/sales.html", "<title>Sales</title>")
+        .write(
+            "apps/shop/sales.json",
+            json!([{ "week": "<b>One</b>", "sold": 3 }, { "week": "Two", "sold": 5 }]).to_string(),
+        )
+        .action(
+            "sales",
+            "readOnly: true\nchatUI: data-insights\nlink: sales\ncommand: [cat, sales.json]",
+        );
+    let page = std::fs::read_to_string(repository().join("docs/mcp-apps.md")).unwrap();
+    let view = page
+        .split("```html")
+        .nth(1)
+        .and_then(|block| block.split_once('\n')?.1.split("```").next())
+        .unwrap();
+    site.write("apps/shop/actions/greet.html", view).action(
+        "greet",
+        "readOnly: true\ninput: { name: string }\nmcpApp: greet.html\ncommand: [cat]",
+    );
+    let server = site.serve().await;
+    perform("mcp_app.js", &[&server.url, ADMIN_TOKEN], async |cue| panic!("{cue}")).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium, and Node with AG-UI and the AI SDK: use tests/run"]
+async fn streams_of_the_real_packages_show_in_the_chat() {
+    let fake = Fake::start();
+    let site = Site::with_fake(Engine::Embedded, &fake).await;
+    let mut agents = site.client("tests/clients/outside_agents.js", &[]).spawn().unwrap();
+    let url = lines_of(&mut agents).next_line().await.unwrap().unwrap();
+    for format in ["ag-ui", "vercel-ai"] {
+        site.app(format, &format!("runtime: {{ url: '{url}/{format}', format: {format} }}"));
+    }
+    let server = site.serve().await;
+    perform("runtimes.js", &[server.setup_link.as_ref().unwrap()], async |cue| panic!("{cue}"))
+        .await;
+}

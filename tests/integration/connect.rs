@@ -175,7 +175,7 @@ async fn a_token_is_kept_while_it_serves_and_revoked_when_it_is_replaced() {
     let reader = connect(&["--read-only"]).await;
     assert_eq!(
         reader.tool_names("/mcp").await,
-        ["list_apps", "tool-search", "call-tool", "task-status"]
+        ["list_apps", "open_app", "tool-search", "call-tool", "task-status"]
     );
     assert_eq!(first.mcp_status("/mcp").await, 401);
 }

@@ -222,7 +222,7 @@ async fn migrate_can_be_run_again_and_again(engine: Engine) {
     for _ in 0..2 {
         assert_eq!(
             site.run(&["migrate", "--json"]).await.exits(0).json(),
-            json!({ "version": 11, "apps": 3 })
+            json!({ "version": 12, "apps": 3 })
         );
     }
     assert_eq!(site.count("org").await, 1);

@@ -18,7 +18,15 @@ async fn the_root_is_compact_and_finds_and_calls_what_it_does_not_list() {
         site.action("find", "readOnly: true\ninput: { n: integer }\ncommand: [cat]").serve().await;
     let ana = server.member("ana@example.com");
 
-    let own = ["list_apps", "ask_app", "ask-agent", "tool-search", "call-tool", "task-status"];
+    let own = [
+        "list_apps",
+        "ask_app",
+        "open_app",
+        "ask-agent",
+        "tool-search",
+        "call-tool",
+        "task-status",
+    ];
     assert_eq!(ana.tool_names("/mcp").await, own);
     assert_eq!(
         ana.tool_names("/mcp?catalog=full").await[own.len()..],

@@ -119,6 +119,7 @@ fn waiting(message: Option<&Message>, words: String) -> Standing {
     if let Some(asked) = wait(Need::QUESTION) {
         let options = asked["options"].as_array().into_iter().flatten().take(Question::MAX_OPTIONS);
         let question = Question {
+            command: None,
             text: text(&asked["question"]).unwrap_or(words),
             options: options.filter_map(text).collect(),
         };
@@ -133,7 +134,7 @@ fn waiting(message: Option<&Message>, words: String) -> Standing {
         words
     };
     let id = message.map(|message| abridge(&message.message_id, QUOTE_BYTES)).unwrap_or_default();
-    Standing::Asks { question: Question { text, options: Vec::new() }, id }
+    Standing::Asks { question: Question::new(text, Vec::new()), id }
 }
 
 /// Servers put their answer in the message, in artifacts or in both. What is said twice is given once.

@@ -97,11 +97,16 @@ impl Fetch {
         self.0.method.is_safe()
     }
 
-    /// From any public host, with no credential, and with HTML as its words.
-    pub async fn from_the_web(self, means: Means<'_>, app: &AppName) -> Result<Page> {
+    /// From any public host, with no credential.
+    pub async fn from_any_host(self, means: Means<'_>, app: &AppName) -> Result<Page> {
         let (outlet, who) =
             (Outlet::new(means, app, &[HostPattern::Any], Vec::new()), self.0.url.origin());
-        let page = within(WEB_TIMEOUT, who.ascii_serialization(), self.through(&outlet)).await??;
+        within(WEB_TIMEOUT, who.ascii_serialization(), self.through(&outlet)).await?
+    }
+
+    /// The same, with HTML as its words.
+    pub async fn from_the_web(self, means: Means<'_>, app: &AppName) -> Result<Page> {
+        let page = self.from_any_host(means, app).await?;
         let kind =
             page.headers.get("content-type").map(|kind| plain_media_type(kind)).unwrap_or_default();
         if kind.contains("html") {

@@ -17,7 +17,7 @@ pub enum Halt {
         /// Whether it has a link, which is most likely the person's own.
         is_private: bool,
         /// For [`crate::Call::resume`].
-        interview: Value,
+        interview: Box<Value>,
     },
 }
 

@@ -5,7 +5,7 @@ use dispatchd_domain::{Code, Result};
 use dispatchd_net::{HeaderMap, sensitive_header};
 
 /// A later one replaces an earlier one of the same name.
-pub(crate) fn header_map<'a>(pairs: impl Iterator<Item = (&'a str, String)>) -> Result<HeaderMap> {
+pub fn header_map<'a>(pairs: impl Iterator<Item = (&'a str, String)>) -> Result<HeaderMap> {
     let mut headers = HeaderMap::new();
     for (name, value) in pairs {
         let (name, value) = sensitive_header(name, &encoded(name, value)).ok_or_else(|| {

@@ -31,6 +31,7 @@ pub use admission::{Admitted, Locked};
 pub use databases::Databases;
 pub use fetch::{Fetch, Page};
 pub use halt::Halt;
+pub use headers::header_map;
 pub use mcp::{Lines, mirrored_headers};
 pub use means::{Host, Means, SandboxOrder};
 pub use outlet::Outlet;
@@ -152,6 +153,9 @@ impl Call {
             // Boxed, or every call would hold room for them.
             Runner::Script(runner) => Box::pin(script::run(runner, id, self, means, host)).await,
             Runner::Database(runner) => Ok(Box::pin(sql::tools::run(means, runner, self)).await?),
+            Runner::Function(runner) => Ok((runner.0)(self.input.clone(), &self.principal, id)
+                .await
+                .map_err(|cause| Code::ActionFailed.because(cause))?),
             Runner::Mcp(runner) => Box::pin(mcp::run(runner, &scope(), self, means, host)).await,
         }
     }

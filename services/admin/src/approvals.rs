@@ -29,6 +29,7 @@ impl Session {
         choice: Choice,
         note: &str,
     ) -> Result<ApprovalView> {
+        self.require_at_site(id).await?;
         self.parts().agents.decide(&self.caller, id, choice, note).await
     }
 }

@@ -95,7 +95,9 @@ impl Session {
         let operation = match change {
             Change::Delete => "resource.delete",
             Change::Restore(_) => "resource.restore",
-            Change::Write(_) | Change::Append(_) | Change::Enable(_) => "resource.write",
+            Change::Write(_) | Change::Append(_) | Change::Replace { .. } | Change::Enable(_) => {
+                "resource.write"
+            }
         };
         let layer = layer.unwrap_or(Layer::Personal);
         let audit = self

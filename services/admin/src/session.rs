@@ -78,7 +78,7 @@ impl Session {
     }
 
     fn lacks(&self, need: Need<'_>) -> Option<&'static str> {
-        let Caller { member, scopes } = &self.caller;
+        let Caller { member, scopes, .. } = &self.caller;
         let Principal { org, subject, proof } = &member.principal;
         // A JWT or a static token uses apps, and administers nothing, not even what is its own.
         let is_own =

@@ -1,6 +1,10 @@
 //! Conversations for people to read: their own, those that are shared with them, and for an admin all.
 
-use std::collections::{BTreeSet, HashSet};
+use dispatchd_workspace::Site;
+use std::{
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
+};
 
 use dispatchd_agents::{Interest, Watch};
 use dispatchd_domain::{
@@ -140,6 +144,14 @@ impl Session {
             record.subject == self.principal().subject,
             self.store().conversation_shares(&record.root).await?,
         );
+        let is_begun_at = |site: &Arc<Site>| {
+            is_own
+                && record.context.as_str().starts_with(&site.context_prefix())
+                && site.apps.contains(record.app.as_str())
+        };
+        if !self.caller.site.as_ref().is_none_or(is_begun_at) {
+            return Err(missing());
+        }
         let is_shared = self.may(self.own()) && !shared_with.is_disjoint(&self.parties());
         if !is_own && !is_shared {
             let audit =

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use dispatchd_actions::{Admitted, Call};
 use dispatchd_domain::{
     Approval, Audit, Code, ContextId, Error, MAX_NESTING, MessageId, Outcome, Part, Performer,
-    Request, Result, Trail, nests_too_deep,
+    Proof, Request, Result, Trail, nests_too_deep,
 };
 use dispatchd_identity::Member;
 use dispatchd_telemetry::{genai, spans};
@@ -34,6 +34,12 @@ impl Agents {
         let span = genai::execute_tool(&action.name, &id, &input);
         let (traced, given) = (span.clone(), input.clone());
         let call = match Call::admit(&revision.workspace, app, action, member, input) {
+            _ if member.principal.proof == Proof::Extension && !action.tool_callable => {
+                Err(Code::Forbidden.because(format!(
+                    "An extension may not call {} (toolCallable: false).",
+                    action.name
+                )))
+            }
             Ok(Admitted::Locked(locked)) => {
                 return self.await_approval(member, app, locked.approval).await;
             }

@@ -12,9 +12,11 @@ mod card;
 mod conversation;
 mod direct;
 mod envelopes;
+mod extension;
 mod feed;
 mod janitor;
 mod jobs;
+mod navigation;
 mod outage;
 mod pauses;
 mod public;
@@ -36,6 +38,7 @@ mod watch;
 mod webhooks;
 mod workbench;
 
+pub use crate::extension::{ExtensionScope, Opened};
 use std::{
     sync::{Arc, OnceLock, atomic::AtomicBool},
     time::{Duration, Instant},
@@ -108,6 +111,7 @@ pub struct Agents {
     public_url: Option<String>,
     /// Where a person finds the console.
     home_url: String,
+    later_url: Option<String>,
     broker: Broker,
     lines: Lines,
     tokens: Tokens,
@@ -146,6 +150,8 @@ pub struct Parts {
     pub public_url: Option<String>,
     /// The address of the HTTP interface, as this machine reaches it.
     pub local_url: String,
+    /// For a command, whose own port does not last: where a server will show the pages.
+    pub later_url: Option<String>,
 }
 
 /// A workspace, with the databases that have been migrated to it, the destinations that are saved
@@ -174,7 +180,7 @@ const SETTLE_POLL: Duration = Duration::from_millis(20);
 impl Agents {
     /// Must be called inside an actix system that runs on a multi-threaded runtime.
     pub async fn start(parts: Parts, workspace: Workspace, reach: Reach) -> Result<Arc<Self>> {
-        let Parts { store, vault, bus, http, isolation, public_url, local_url } = parts;
+        let Parts { store, vault, bus, http, isolation, public_url, local_url, later_url } = parts;
         let databases = Arc::new(Databases::open(&store, &workspace).await?);
         let (workspace, destinations) =
             (Arc::new(workspace), store.destination_list().await?.into());
@@ -182,6 +188,7 @@ impl Agents {
         let agents = Arc::new(Self {
             queue: Queue::new(&store.queue_state().await?),
             home_url: public_url.clone().unwrap_or(local_url),
+            later_url: later_url.filter(|_| public_url.is_none()),
             broker: Broker { store: store.clone(), vault: vault.clone(), http: http.clone() },
             lines: Lines::default(),
             store,
@@ -266,6 +273,11 @@ impl Agents {
     /// Never a request's own `Host`, by which a stranger could have a link lead to them.
     pub fn home_url(&self) -> &str {
         &self.home_url
+    }
+
+    /// Where a link to a page begins, if this server is reached at `here`.
+    pub fn pages_url<'a>(&'a self, here: &'a str) -> &'a str {
+        self.later_url.as_deref().unwrap_or(here)
     }
 
     /// How many turns are working here, and how many may.

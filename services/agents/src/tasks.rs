@@ -50,6 +50,13 @@ impl Agents {
         }
     }
 
+    /// The member, who joins now if they are new and may.
+    pub async fn join(&self, principal: &Principal) -> Result<Member> {
+        Member::join(&self.store, &self.revision().workspace.people, principal, principal)
+            .await?
+            .enabled()
+    }
+
     /// Follows a task from where it stands now. Taking the task, and not its id, means that only
     /// our own ids go into subjects.
     pub async fn follow(self: &Arc<Self>, task: &Task, interest: Interest) -> Result<Watch> {

@@ -2,7 +2,8 @@
 
 import { followChanges } from './changes.js';
 import { fetchPage, replace, the, wordTimes } from './dom.js';
-import { obey, report } from './screen.js';
+import './extension.js';
+import { arrive, obey, report } from './screen.js';
 
 async function refreshApprovals() {
   const list = document.getElementById('approvals');
@@ -27,6 +28,7 @@ followChanges(Number(document.body.dataset.version), (change) => {
 history.replaceState(null, '');
 wordTimes(document);
 setInterval(() => wordTimes(document), 30_000);
+arrive();
 document.addEventListener('visibilitychange', report);
 if (!document.querySelector('iframe')) report();
 

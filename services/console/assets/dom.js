@@ -1,5 +1,7 @@
 // Putting what the server has rendered into the page.
 
+import { refusalOf, request } from './http.js';
+
 /**
  * An element that the template always has.
  * @template {Element} T
@@ -25,9 +27,9 @@ export const parse = (html) => new DOMParser().parseFromString(html, 'text/html'
  * @returns {Promise<Document>}
  */
 export async function fetchPage(url) {
-  const response = await fetch(url);
+  const response = await request(url);
   if (response.redirected) throw new Error('The session has ended. Reload the page to sign in again.');
-  if (!response.ok) throw new Error(`The server answered ${response.status}.`);
+  if (!response.ok) throw await refusalOf(response);
   return parse(await response.text());
 }
 

@@ -3,7 +3,7 @@
 import { whileVisible } from './changes.js';
 import { Composer } from './composer.js';
 import { parse, replace, the, wordTimes } from './dom.js';
-import { call } from './http.js';
+import { call, request } from './http.js';
 import { report } from './screen.js';
 
 /** Someone who has scrolled further up than this is reading, and is left there. */
@@ -11,6 +11,9 @@ const NEAR_THE_END_PX = 120;
 const RETRY_MS = 1000;
 
 export class Panel {
+  /** @type {(message: FormData) => Promise<void>} Tells the agent what goes with a message. */
+  prepare = report;
+
   #following = new AbortController();
   #live = { draft: '', status: '' };
 
@@ -48,7 +51,7 @@ export class Panel {
     if (!(form instanceof HTMLFormElement)) return undefined;
     if (form !== this.composer?.form) return call('POST', form.action, new FormData(form, submitter));
     this.#scroll();
-    return this.composer.send((body) => report().then(() => call('POST', form.action, body)));
+    return this.composer.send((body) => this.prepare(body).then(() => call('POST', form.action, body)));
   }
 
   #follow() {
@@ -58,42 +61,50 @@ export class Panel {
   }
 
   /** @param {AbortSignal} signal */
-  #connect(signal) {
-    const first = this.log.querySelector('.turn[data-open]') ?? this.log.querySelector('.turn:last-child');
-    const source = new EventSource(
-      `/threads/${this.root.dataset.thread}/stream?from=${first?.id.replace('turn-', '') ?? ''}`,
-    );
-    const on = (/** @type {string} */ name, /** @type {(data: string) => void} */ show) =>
-      source.addEventListener(name, ({ data }) => {
-        const { scrollHeight, scrollTop, clientHeight } = this.log;
-        show(JSON.parse(data));
-        this.#showLive();
-        if (scrollHeight - scrollTop - clientHeight < NEAR_THE_END_PX) this.#scroll();
-      });
-    on('turn', (html) => this.#put(the(parse(html), '.turn', HTMLElement)));
-    on('draft', (draft) => Object.assign(this.#live, { draft }));
-    on('status', (status) => Object.assign(this.#live, { status }));
-    on('idle', () => source.close());
-    // A browser gives up for good after an error status, such as a proxy's during a restart.
-    source.addEventListener('error', async () => {
-      const wasRefused = source.readyState === EventSource.CLOSED;
-      source.close();
-      if (wasRefused && (await this.#isShutOut(source.url))) return;
-      setTimeout(() => signal.aborted || this.#connect(signal), RETRY_MS);
-    });
-    signal.addEventListener('abort', () => source.close());
+  async #connect(signal) {
+    while (!signal.aborted) {
+      // A stream that breaks, or a proxy's error during a restart, is tried again.
+      if (await this.#listen(signal).catch(() => false)) return;
+      await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+    }
   }
 
   /**
-   * Says so if the session has ended or the thread is no longer shared.
-   * @param {string} url
+   * Not by EventSource, which cannot send a token.
+   * @param {AbortSignal} signal
+   * @returns {Promise<boolean>} Whether there is nothing more to follow.
    */
-  async #isShutOut(url) {
-    const response = await fetch(url, { headers: { accept: 'application/json' } }).catch(() => undefined);
-    const isShutOut = response !== undefined && [401, 403, 404].includes(response.status);
-    if (isShutOut) this.#complain('This thread can no longer be followed. Reload the page to see why.');
-    await response?.body?.cancel();
-    return isShutOut;
+  async #listen(signal) {
+    const first = this.log.querySelector('.turn[data-open]') ?? this.log.querySelector('.turn:last-child');
+    const url = `/threads/${this.root.dataset.thread}/stream?from=${first?.id.replace('turn-', '') ?? ''}`;
+    const response = await request(url, { signal, headers: { accept: 'application/json' } });
+    if ([401, 403, 404].includes(response.status)) {
+      this.#complain('This thread can no longer be followed. Reload the page to see why.');
+      return true;
+    }
+    const reader = response.ok ? response.body?.pipeThrough(new TextDecoderStream()).getReader() : undefined;
+    let [rest, isIdle] = ['', false];
+    for (let read = await reader?.read(); read?.value !== undefined; read = await reader?.read()) {
+      const frames = (rest + read.value).split('\n\n');
+      rest = frames.pop() ?? '';
+      for (const [, name, data] of frames.map((frame) => frame.match(/^event: (\w+)\ndata: (.*)$/s) ?? [])) {
+        if (name === 'idle') isIdle = true;
+        else if (name) this.#show(name, JSON.parse(data));
+      }
+    }
+    return isIdle;
+  }
+
+  /**
+   * @param {string} name
+   * @param {string} data
+   */
+  #show(name, data) {
+    const { scrollHeight, scrollTop, clientHeight } = this.log;
+    if (name === 'turn') this.#put(the(parse(data), '.turn', HTMLElement));
+    else Object.assign(this.#live, { [name]: data });
+    this.#showLive();
+    if (scrollHeight - scrollTop - clientHeight < NEAR_THE_END_PX) this.#scroll();
   }
 
   /** @param {string} message Empty for none. */
@@ -108,6 +119,7 @@ export class Panel {
       this.#live = { draft: '', status: '' };
       the(this.root, '.announcer', HTMLElement).textContent = turn.querySelector('.answer, .notice')?.textContent ?? '';
     }
+    if (old?.matches(':not([data-open]):has(extension-frame)')) return;
     if (old) return replace(old, turn);
     the(this.log, '.turns', HTMLElement).append(turn);
     wordTimes(turn);

@@ -41,3 +41,12 @@ export async function obey({ source, type, app, key }) {
   const url = new URL(order.path, location.origin);
   if (url.origin === location.origin) screen.go(url.href);
 }
+
+/** A deep link leaves its order behind, which a tab that is shown later must not obey too. */
+export async function arrive() {
+  const { app } = document.body.dataset;
+  if (!app) return;
+  const here = location.pathname + location.search;
+  const { json: order } = await call('GET', stateUrl(app, 'navigate'));
+  if (String(order?.path).split('#')[0] === here) await call('DELETE', stateUrl(app, 'navigate'));
+}

@@ -6,6 +6,7 @@
 mod assets;
 mod fields;
 mod pages;
+mod painter;
 mod routes;
 mod serve;
 mod shell;
@@ -14,5 +15,6 @@ mod visit;
 
 pub use crate::{
     assets::PAGE_TYPES,
+    painter::PAINTER,
     routes::{paths, register},
 };

@@ -1,5 +1,6 @@
 //! What every request goes through: who is asking, the form, the page, and the headers that guard it.
 
+use dispatchd_identity::Presented;
 use std::{rc::Rc, time::Duration};
 
 use actix_web::{
@@ -16,14 +17,17 @@ use dispatchd_gateway::{Gateway, Refusal, head, require_same_origin};
 
 use crate::{
     fields::Fields,
-    routes::Route,
+    routes::{Audience, Route},
     shell::Shell,
     visit::{FLASH, Notice, Visit},
 };
 
 /// Nothing inline, nothing from elsewhere, and in nobody's frame.
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+pub(crate) const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
                       frame-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
+
+/// The header in which our frame names the origin of the page that it is in.
+const EMBEDDER: &str = "dispatchd-embedder";
 
 const OWN_FORMS: &str = "form-action 'self';";
 const MAX_STRANGERS_BYTES: usize = 8 << 10;
@@ -74,22 +78,31 @@ pub(crate) async fn serve(
 }
 
 /// For a page whose form is answered with a redirect to another site, which the usual policy stops.
-pub(crate) fn leading_away(mut page: HttpResponse) -> HttpResponse {
-    if let Ok(policy) = HeaderValue::try_from(POLICY.replace(OWN_FORMS, "")) {
-        page.headers_mut().insert(header::CONTENT_SECURITY_POLICY, policy);
-    }
-    page
+pub(crate) fn leading_away(page: HttpResponse) -> Result<HttpResponse> {
+    under(&POLICY.replace(OWN_FORMS, ""), page)
+}
+
+/// With a content security policy of its own.
+pub(crate) fn under(policy: &str, mut page: HttpResponse) -> Result<HttpResponse> {
+    let policy = HeaderValue::try_from(policy).map_err(|error| {
+        Code::Internal.because(format!("The page's policy cannot be sent: {error}"))
+    })?;
+    page.headers_mut().insert(header::CONTENT_SECURITY_POLICY, policy);
+    Ok(page)
 }
 
 async fn answer(route: &Route, visit: &mut Visit, payload: Payload) -> Result<HttpResponse> {
     let (gateway, request) = (visit.gateway.clone(), visit.request.clone());
-    let limit = if route.is_public {
+    let limit = if route.audience == Audience::Anyone {
         // Or another site could sign someone in as a person of its own.
         require_same_origin(&request, gateway.public_url.as_deref())?;
         (MAX_STRANGERS_BYTES, "the limit without a credential")
     } else {
-        let session =
-            gateway.presenting(&request, async |presented| gateway.admin.session(presented).await);
+        let embedder = dispatchd_gateway::header(&request, EMBEDDER)
+            .filter(|_| route.audience == Audience::Sites);
+        let session = gateway.presenting(&request, async |presented| {
+            gateway.admin.session(Presented { embedder, ..presented }).await
+        });
         visit.session = Some(Rc::new(session.await?));
         (gateway.admin.request_bytes(), "limits.requestBytes")
     };
@@ -109,7 +122,7 @@ async fn refuse(visit: &Visit, error: &Error) -> HttpResponse {
         tracing::error!(%error, route = request.match_pattern(), "a page has failed");
     }
     let as_json = || Refusal::from(error.clone()).error_response();
-    if visit.wants_json() {
+    if visit.wants_json() || request.headers().contains_key(EMBEDDER) {
         return as_json();
     }
     if error.code == Code::Unauthenticated

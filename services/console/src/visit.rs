@@ -60,6 +60,11 @@ impl Visit {
         self.session.as_ref().ok_or_else(no_credential)
     }
 
+    /// Whether it is from the chat in another site's page, which is given nothing but that chat.
+    pub(crate) fn is_from_a_site(&self) -> bool {
+        self.session.as_ref().is_some_and(|session| session.caller().site.is_some())
+    }
+
     pub(crate) fn segment(&self, name: &str) -> &str {
         self.request.match_info().query(name)
     }
@@ -201,5 +206,5 @@ impl Visit {
 }
 
 pub(crate) fn page(template: &impl Template) -> Result<HttpResponse> {
-    Ok(HttpResponse::Ok().content_type(ContentType::html()).body(render(template)?.into_string()))
+    render(template).map(Into::into)
 }

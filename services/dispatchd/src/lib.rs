@@ -1,4 +1,27 @@
-//! dispatchd runs a company's AI agents, durably. This crate is its command line and its wiring.
+//! dispatchd runs a company's AI agents, durably. This crate is the `dispatchd` program, and the same as a library.
+//!
+//! A program gives it actions that are Rust functions and its own check of bearer tokens. It then either hands
+//! over to the [command line](Dispatchd::main), or [starts](Dispatchd::start) a server inside itself.
+//!
+//! ```no_run
+//! use dispatchd::{Action, Caller, Dispatchd};
+//!
+//! #[derive(serde::Deserialize, schemars::JsonSchema)]
+//! struct Sum {
+//!     a: i64,
+//!     b: i64,
+//! }
+//!
+//! async fn add(Sum { a, b }: Sum, _: Caller) -> Result<i64, &'static str> {
+//!     a.checked_add(b).ok_or("the sum is too large")
+//! }
+//!
+//! fn main() -> std::process::ExitCode {
+//!     Dispatchd::new().action(Action::new("dispatch", "add", "Adds two numbers.", add).read_only()).main()
+//! }
+//! ```
+
+#![warn(missing_docs)]
 
 mod cli;
 mod client;
@@ -6,6 +29,7 @@ mod commands;
 mod data_folder;
 mod device;
 mod input;
+mod library;
 mod listen;
 mod login;
 mod node;
@@ -23,14 +47,11 @@ use crate::{
     settings::Settings,
 };
 
-/// Runs the command line on this process's arguments and environment.
-pub fn main() -> ExitCode {
-    if let Some(status) = dispatchd_sandbox::run_if_guest().or_else(dispatchd_script::run_if_engine)
-    {
-        return status;
-    }
+pub use crate::library::{Action, Caller, Dispatchd, Error, Reply, Server};
+
+fn command_line(dispatchd: Dispatchd) -> ExitCode {
     let Cli { global, command } = Cli::read();
-    let settings = Settings::read(global);
+    let settings = dispatchd.settings(global);
     let _fail_points = fail::has_failpoints().then(fail::FailScenario::setup);
 
     let json = settings.json;
@@ -47,9 +68,6 @@ pub fn main() -> ExitCode {
 }
 
 fn run(settings: Settings, command: Command) -> Result<ExitCode> {
-    if rustls::crypto::aws_lc_rs::default_provider().install_default().is_err() {
-        tracing::debug!("a TLS provider is installed already");
-    }
     let system = system()?;
     let is_server = matches!(command, Command::Serve(_));
     let telemetry = system.block_on(async { telemetry::start(&settings, is_server) })?;
@@ -60,6 +78,9 @@ fn run(settings: Settings, command: Command) -> Result<ExitCode> {
 
 /// Threads for actors and for I/O.
 fn system() -> Result<actix::SystemRunner> {
+    if rustls::crypto::aws_lc_rs::default_provider().install_default().is_err() {
+        tracing::debug!("a TLS provider is installed already");
+    }
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build();
     let runtime = runtime
         .map_err(|error| Code::Internal.because(format!("Threads cannot be started: {error}")))?;

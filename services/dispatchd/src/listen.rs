@@ -9,6 +9,8 @@ use dispatchd_domain::{Code, Error, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 
+pub(crate) const USUAL_ADDRESS: &str = "127.0.0.1:8080";
+
 const MAX_FILES: u64 = 10_240;
 
 /// Each turn and each caller holds a socket, and the usual soft limit of 1,024 files would end them long before `limits` does.

@@ -24,7 +24,7 @@ use tonic::service::Routes;
 
 use crate::{
     data_folder::{Addresses, Holder},
-    listen::{bind_any, cannot_serve, local_url},
+    listen::{USUAL_ADDRESS, bind_any, cannot_serve, local_url},
     settings::Settings,
 };
 
@@ -108,6 +108,7 @@ impl Node {
             http: http.clone(),
             isolation: settings.isolation(),
             local_url: url.clone(),
+            later_url: (!is_server).then(|| format!("http://{USUAL_ADDRESS}")),
             public_url: public_url.clone(),
         };
         let agents = Agents::start(parts, workspace, reach).await?;
@@ -148,6 +149,7 @@ impl Node {
             authenticator,
             public_url,
             serves_callers: roles.gateway,
+            painter: dispatchd_console::PAINTER,
         });
         let (grpc, mut local_grpc) = (Grpc::default(), grpc_url.clone().unwrap_or_default());
         let control = |tls, local_only: bool| Control {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use dispatchd_a2a::CardKey;
 use dispatchd_bus::{NatsFiles, NatsSettings};
 use dispatchd_domain::{Code, Result, counted};
-use dispatchd_identity::Credentials;
+use dispatchd_identity::{Credentials, HostCheck};
 use dispatchd_net::Url;
 use dispatchd_sandbox::{Backend, Bubblewrap};
 use dispatchd_vault::{Key, MasterKeys};
@@ -33,6 +33,8 @@ pub(crate) struct Settings {
     names_folder: bool,
     /// `--folder`
     pub(crate) folder: Option<Folder>,
+    /// That of a program which dispatchd runs inside.
+    pub(crate) host_check: Option<HostCheck>,
 }
 
 impl Settings {
@@ -64,6 +66,7 @@ impl Settings {
             given,
             names_folder,
             folder: None,
+            host_check: None,
             env,
         }
     }
@@ -219,6 +222,7 @@ impl Settings {
             metrics_token: self.variable("DISPATCHD_METRICS_TOKEN").map(str::to_owned),
             access_tokens: tokens.map(str::to_owned).collect(),
             a2a_secret: self.variable("A2A_SECRET").map(str::to_owned),
+            host: self.host_check.clone(),
             ..Credentials::default()
         }
     }

@@ -29,6 +29,7 @@ built_ins! {
     ManageJobs = "manage-jobs",
     ViewScreen = "view-screen",
     Navigate = "navigate",
+    Extensions = "extensions",
     ToolSearch = "tool-search",
     CallTool = "call-tool",
     ReadMore = "read-more",

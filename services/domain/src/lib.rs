@@ -15,6 +15,7 @@ mod message;
 mod nesting;
 mod news;
 mod page;
+mod page_command;
 mod pause;
 mod principal;
 mod redact;
@@ -50,6 +51,7 @@ pub use message::{ATTACHMENTS, File, IMAGE_TYPES, Part, Source, plain_media_type
 pub use nesting::{MAX_NESTING, nests_too_deep};
 pub use news::{News, Topic};
 pub use page::{Page, Paging, Period};
+pub use page_command::PageCommand;
 pub use pause::{Approval, Need, Pause, Question, Rerun, Resolution, SignInNeed, Verdict};
 pub use principal::{
     ADMINS, DEFAULT_ORG, GROUP_PREFIX, GUEST_PREFIX, Principal, Proof, SERVICE_PREFIX,
@@ -65,4 +67,5 @@ pub use secret::{Origin, SecretName, SecretNeed, SecretValue};
 pub use task::{Outcome, Task, TaskState, Timestamp};
 pub use text::{abridge, cause_chain, counted, is_local_path};
 pub use webhook::Webhook;
+pub use widget::Link;
 pub use widget::{Chart, ChartStyle, Column, Series, Table, Widget};

@@ -78,6 +78,9 @@ pub struct Question {
     pub text: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub options: Vec<String>,
+    /// If it is for the person's page to answer, by running this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<Box<crate::ToolCall>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -109,6 +112,10 @@ impl Approval {
 
 impl Question {
     pub const MAX_OPTIONS: usize = 25;
+
+    pub fn new(text: String, options: Vec<String>) -> Self {
+        Self { text, options, command: None }
+    }
 }
 
 impl Pause {
@@ -133,8 +140,8 @@ impl Pause {
                 let input = abridge(&input.to_string(), QUOTE_BYTES);
                 format!("{}/{action} needs approval{from} ({}): {input}", self.app, self.id)
             }
-            Need::Question(Question { text, options }) if options.is_empty() => text.clone(),
-            Need::Question(Question { text, options }) => {
+            Need::Question(Question { text, options, .. }) if options.is_empty() => text.clone(),
+            Need::Question(Question { text, options, .. }) => {
                 format!("{text} ({})", options.join(" / "))
             }
             Need::Budget(shortfall) => shortfall.to_string(),

@@ -54,6 +54,12 @@ pub enum Proof {
     Proxy,
     /// A token that works only over MCP.
     Mcp,
+    /// A site in `embed` says so, of someone at its page.
+    Site,
+    /// A page says that it is calling for an extension.
+    Extension,
+    /// The program that dispatchd runs inside says so.
+    Host,
 }
 
 impl Proof {
@@ -72,6 +78,9 @@ impl Proof {
             Self::Session => "session",
             Self::Proxy => "proxy",
             Self::Mcp => "mcp",
+            Self::Site => "site",
+            Self::Extension => "extension",
+            Self::Host => "host",
         }
     }
 

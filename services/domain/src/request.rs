@@ -3,7 +3,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Address, AppName, CallId, ContextId, MessageId, Part, Principal, Proof, TaskId, Trail, abridge,
+    Address, AppName, CallId, ContextId, MessageId, PageCommand, Part, Principal, Proof, TaskId,
+    Trail, abridge,
 };
 
 const TITLE_BYTES: usize = 120;
@@ -41,6 +42,9 @@ pub struct Request {
     /// The chat in which its root was asked for, or to which its job delivers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chat: Option<Arc<Address>>,
+    /// What the page from which its root was asked offers to do.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub commands: Vec<PageCommand>,
     /// The span that made it. It is stored, so that a trace outlasts a pause and a crash.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trace: Option<Trace>,
@@ -113,6 +117,7 @@ impl Request {
             continues: None,
             jobs: Vec::new(),
             chat: None,
+            commands: Vec::new(),
             trace: None,
         }
     }
@@ -147,6 +152,7 @@ impl Request {
             continues: None,
             jobs: self.jobs.clone(),
             chat: self.chat.clone(),
+            commands: self.commands.clone(),
             trace: None,
         }
     }
@@ -174,7 +180,7 @@ impl Request {
         match (&self.chat, self.principal.proof) {
             _ if self.is_unattended() => Inlet::Job,
             (Some(chat), _) => Inlet::Channel(&chat.channel),
-            (None, proof) if proof.is_browser() => Inlet::Web,
+            (None, proof) if proof.is_browser() || proof == Proof::Site => Inlet::Web,
             (None, Proof::Local) => Inlet::CommandLine,
             (None, Proof::Mcp) => Inlet::Mcp,
             (None, _) => Inlet::Program,

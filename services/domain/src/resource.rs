@@ -26,6 +26,8 @@ pub enum ResourceKind {
     SkillFile,
     Profile,
     Job,
+    /// `extensions/NAME.html`
+    Extension,
     Learnings,
     /// `memory/MEMORY.md`
     Memory,
@@ -72,6 +74,10 @@ impl ResourcePath {
         format!("jobs/{name}.md").parse()
     }
 
+    pub fn extension(name: &str) -> Result<Self> {
+        format!("extensions/{name}.html").parse()
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -88,14 +94,16 @@ impl ResourcePath {
             ["skills", _, _, ..] => ResourceKind::SkillFile,
             ["agents", _] if is_markdown => ResourceKind::Profile,
             ["jobs", _] if is_markdown => ResourceKind::Job,
+            ["extensions", _] if self.0.ends_with(".html") => ResourceKind::Extension,
             _ => ResourceKind::Note,
         }
     }
 
-    /// The name of the skill, the sub-agent or the job.
+    /// The name of the skill, the sub-agent, the job or the extension.
     pub fn name(&self) -> &str {
         let name = self.0.split('/').nth(1).unwrap_or(&self.0);
-        name.strip_suffix(".md").unwrap_or(name)
+        name.strip_suffix(if self.kind() == ResourceKind::Extension { ".html" } else { ".md" })
+            .unwrap_or(name)
     }
 
     /// What is shared as one: a skill's folder, or else the file.
@@ -137,7 +145,7 @@ impl FromStr for ResourcePath {
             ["skills", name, _, ..] => {
                 format!("skills/{name}{}", &path["skills/".len() + name.len()..])
             }
-            ["agents" | "jobs" | "skills", _] => lower.clone(),
+            ["agents" | "extensions" | "jobs" | "skills", _] => lower.clone(),
             [folder, _, ..] if FOLDERS.contains(&folder) => {
                 format!("{folder}{}", &path[folder.len()..])
             }
@@ -155,7 +163,15 @@ impl fmt::Display for ResourcePath {
 impl ResourceKind {
     /// Whether a person's own is kept out of a chat that others can read. What says how to work is not.
     pub fn is_private(self) -> bool {
-        matches!(self, Self::Memory | Self::Learnings | Self::Context | Self::Job | Self::Note)
+        matches!(
+            self,
+            Self::Memory
+                | Self::Learnings
+                | Self::Context
+                | Self::Job
+                | Self::Extension
+                | Self::Note
+        )
     }
 
     /// Whether a model is given its text unasked.

@@ -19,6 +19,18 @@ pub struct Widget {
     pub figures: Vec<(String, String)>,
     pub chart: Option<Chart>,
     pub table: Option<Table>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub link: Option<Link>,
+    /// The path of an extension's page, which the console shows in place.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub extension: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Link {
+    pub label: String,
+    /// With `http` or `https`, and with nothing in it that is not percent-encoded.
+    pub url: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -63,8 +75,21 @@ pub struct Series {
 }
 
 impl Widget {
-    /// For a terminal, or for a code block.
+    pub fn has_data(&self) -> bool {
+        self.chart.is_some() || self.table.is_some() || !self.figures.is_empty()
+    }
+
+    /// For a terminal.
     pub fn text(&self) -> Result<String> {
+        let link = self.link.as_ref().map(|Link { label, url }| format!("{label}: {url}"));
+        Ok(Vec::from_iter(self.data_text()?.into_iter().chain(link)).join("\n\n"))
+    }
+
+    /// For a code block.
+    pub fn data_text(&self) -> Result<Option<String>> {
+        if !self.has_data() && self.link.is_some() {
+            return Ok(None);
+        }
         let figures = self.figures.iter().map(|(label, value)| format!("{label}: {value}"));
         let mut blocks =
             vec![Vec::from_iter([self.title.clone()].into_iter().chain(figures)).join("\n")];
@@ -73,7 +98,7 @@ impl Widget {
         blocks.extend(table.as_ref().map(Table::text).transpose().map_err(|error| {
             Code::Internal.because(format!("A table cannot be laid out: {error}"))
         })?);
-        Ok(blocks.join("\n\n"))
+        Ok(Some(blocks.join("\n\n")))
     }
 }
 

@@ -2,7 +2,10 @@
 
 use actix_web::{
     HttpRequest, HttpResponse,
-    http::{Method, header::LOCATION},
+    http::{
+        Method,
+        header::{LINK, LOCATION},
+    },
     web::{Bytes, Data, Payload},
 };
 use dispatchd_agents::Called;
@@ -39,8 +42,30 @@ pub(crate) async fn call(
     let action = app.action(name)?;
 
     let input = input(action, &request, body(Some(&member), &revision, &request, payload)).await?;
+    let given = action.link.as_ref().map(|_| input.clone());
     match gateway.agents.call(&member, app, action, input).await? {
-        Called::Done(result) => Ok(HttpResponse::Ok().json(result)),
+        Called::Done(result) => {
+            let mut response = HttpResponse::Ok();
+            if let Some(link) = given.and_then(|input| {
+                action
+                    .shown(
+                        (gateway.agents.pages_url(&gateway.root_url(&request)), &app.name),
+                        &input,
+                        &result,
+                    )?
+                    .link
+            }) {
+                response.insert_header((
+                    LINK,
+                    format!(
+                        "<{}>; rel=\"related\"; title*=UTF-8''{}",
+                        link.url,
+                        dispatchd_domain::percent_encoded(&link.label)
+                    ),
+                ));
+            }
+            Ok(response.json(result))
+        }
         Called::Pending(approval) => Ok(HttpResponse::Accepted()
             .insert_header((
                 LOCATION,

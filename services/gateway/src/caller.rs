@@ -18,6 +18,9 @@ use crate::{Gateway, Jar, browser::proxied, require_same_origin};
 /// The header by which the owner acts in another organization than `default`.
 pub const ACT_IN: &str = "dispatchd-org";
 
+/// The header with which a page marks the calls that it makes for an extension.
+const FOR_EXTENSION: &str = "x-agent-native-tool-bridge";
+
 const MAX_STRANGERS_BYTES: usize = 64 << 10;
 pub(crate) const STRANGERS_LIMIT: (usize, &str) =
     (MAX_STRANGERS_BYTES, "the limit without a credential");
@@ -107,6 +110,8 @@ impl Gateway {
             act_as: act_as.as_deref(),
             org: org.as_deref(),
             resource: None,
+            embedder: None,
+            is_for_extension: request.headers().contains_key(FOR_EXTENSION),
             audiences: &Vec::from_iter(urls.into_iter().flat_map(|url| [format!("{url}/"), url])),
         };
         then(presented).await

@@ -2,6 +2,7 @@
 
 mod a2a;
 mod actions;
+mod ag_ui;
 mod approvals;
 mod browser;
 mod caller;
@@ -52,6 +53,15 @@ pub struct Gateway {
     pub public_url: Option<String>,
     /// Without the `gateway` role, a node serves only its probes and its metrics.
     pub serves_callers: bool,
+    pub painter: Painter,
+}
+
+/// How tables and charts are drawn for an MCP host, which the console knows.
+#[derive(Clone, Copy)]
+pub struct Painter {
+    /// The page that shows what `widget` gives.
+    pub page: fn() -> dispatchd_domain::Result<String>,
+    pub widget: fn(&dispatchd_domain::Widget) -> dispatchd_domain::Result<String>,
 }
 
 impl Gateway {

@@ -1,19 +1,25 @@
-//! An app's actions as OpenAPI 3.1, for the caller who asks.
+//! An app's actions as OpenAPI 3.1, for the caller who asks. One with no credential gets the public ones.
 
 use actix_web::{HttpRequest, HttpResponse, web::Data};
+use dispatchd_identity::no_credential;
 use dispatchd_workspace::{Action, Kind};
 use serde_json::{Map, Value, json};
 
-use crate::{Gateway, error::Refusal};
+use crate::{Gateway, caller::app_of, error::Refusal};
 
 pub(crate) async fn get(
     gateway: Data<Gateway>,
     request: HttpRequest,
 ) -> Result<HttpResponse, Refusal> {
-    let caller = gateway.caller(&request).await?;
-    let (workspace, app) = (&caller.revision.workspace, &caller.app);
-    caller.member.authorize_app(app)?;
-    let actions = app.actions.values().filter(|action| caller.member.may(&action.allow));
+    let revision = gateway.agents.revision();
+    let (workspace, member) = (&revision.workspace, gateway.visitor(&revision, &request).await?);
+    let app = match (&member, app_of(&revision, &request)) {
+        (Some(member), app) => app.and_then(|app| member.authorize_app(app).map(|()| app))?,
+        (None, app) => app.ok().filter(|app| app.has_public_actions()).ok_or_else(no_credential)?,
+    };
+    let actions = app.actions.values().filter(|action| {
+        member.as_ref().map_or(action.public.is_some(), |member| member.may(&action.allow))
+    });
     let paths: Map<_, _> =
         actions.map(|action| (format!("/actions/{}", action.name), path(action))).collect();
 
@@ -23,7 +29,7 @@ pub(crate) async fn get(
         "openapi": "3.1.0",
         "info": { "title": app.name, "description": app.description, "version": workspace.revision },
         "servers": [{ "url": gateway.app_url(&request) }],
-        "security": [{ "bearer": [] }],
+        "security": Value::from_iter(member.iter().map(|_| json!({ "bearer": [] }))),
         "paths": paths,
         "components": {
             "securitySchemes": { "bearer": { "type": "http", "scheme": "bearer" } },

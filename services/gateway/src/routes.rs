@@ -7,8 +7,8 @@ use actix_web::{
 use dispatchd_domain::{Code, abridge};
 
 use crate::{
-    Gateway, a2a::http as a2a, actions, approvals, card, error::Refusal, live, mcp, oauth, openapi,
-    probes, state, webhook,
+    Gateway, a2a::http as a2a, actions, ag_ui, approvals, card, error::Refusal, live, mcp, oauth,
+    openapi, probes, state, webhook,
 };
 
 /// A path, and what gives its resource its handlers.
@@ -47,6 +47,7 @@ const FOR_EACH_APP: &[Entry] = &[
     ("/a2a", |path| path.post(a2a::json_rpc).to(post_only)),
     ("/a2a/{route:.+}", |path| path.to(a2a::rest)),
     ("/actions/{action}", |path| path.to(actions::call)),
+    ("/ag-ui", ag_ui::routes),
     ("/mcp", |path| path.to(mcp::serve)),
     ("/mcp/public", |path| path.to(mcp::serve)),
     ("/events", |path| path.get(live::events)),

@@ -7,7 +7,7 @@ use dispatchd_domain::{
 };
 use dispatchd_net::Http;
 use dispatchd_store::{Store, Token, VoucherKind};
-use dispatchd_workspace::People;
+use dispatchd_workspace::{People, Site};
 use jsonwebtoken::AlgorithmFamily;
 use rand::distr::{Alphanumeric, SampleString};
 use sha2::{Digest, Sha256};
@@ -43,7 +43,13 @@ pub struct Credentials {
     pub access_tokens: Vec<String>,
     pub a2a_secret: Option<String>,
     pub allow_anonymous: bool,
+    pub host: Option<HostCheck>,
 }
+
+/// The check of a program that dispatchd runs inside. From a bearer token that is not ours, it gives an email or `service:NAME`.
+pub type HostCheck = Arc<
+    dyn Fn(String) -> std::pin::Pin<Box<dyn Future<Output = Option<String>> + Send>> + Send + Sync,
+>;
 
 /// What a request says of who sent it.
 #[derive(Clone, Copy, Default)]
@@ -61,6 +67,10 @@ pub struct Presented<'a> {
     pub audiences: &'a [String],
     /// The MCP address that it was sent to, if any.
     pub resource: Option<&'a str>,
+    /// The origin of the page that shows the chat, on a route that is open to those.
+    pub embedder: Option<&'a str>,
+    /// Whether a page says that it is calling for an extension.
+    pub is_for_extension: bool,
 }
 
 impl Presented<'_> {
@@ -72,6 +82,8 @@ impl Presented<'_> {
 pub struct Caller {
     pub member: Member,
     pub scopes: BTreeSet<Scope>,
+    /// The one that has vouched for them, to whose conversations they are then confined.
+    pub site: Option<Arc<Site>>,
 }
 
 pub struct Authenticator {
@@ -84,6 +96,7 @@ pub struct Authenticator {
     pub(crate) google: Oidc,
     pub(crate) http: Http,
     allow_anonymous: bool,
+    host: Option<HostCheck>,
 }
 
 pub fn new_token() -> String {
@@ -128,6 +141,7 @@ impl Authenticator {
             google: Oidc::new(http.clone()),
             http,
             allow_anonymous: credentials.allow_anonymous,
+            host: credentials.host.clone(),
         })
     }
 
@@ -150,7 +164,23 @@ impl Authenticator {
 
     /// Nothing is cached, so a revoked token or a disabled member is refused at once on every node.
     pub async fn authenticate(&self, people: &People, presented: Presented<'_>) -> Result<Caller> {
-        let (mut principal, scopes) = self.prove(people, presented).await?;
+        let ((mut principal, mut scopes), site) = match presented.embedder {
+            Some(origin) => {
+                let (principal, site) = crate::site::verify(
+                    people,
+                    bearer(presented.authorization.ok_or_else(no_credential)?)?,
+                    origin,
+                )?;
+                (
+                    (principal, site.may_approve.then_some(Scope::Approve).into_iter().collect()),
+                    Some(site),
+                )
+            }
+            None => (self.prove(people, presented).await?, None),
+        };
+        if presented.is_for_extension && principal.proof != Proof::Mcp {
+            (principal.proof, scopes) = (Proof::Extension, BTreeSet::new());
+        }
         if let Some(org) = presented.org.filter(|org| *org != principal.org) {
             if !principal.is_owner() || self.store.org_get(org).await?.is_none() {
                 let org = abridge(org, 80);
@@ -171,7 +201,7 @@ impl Authenticator {
         }
         let member = Member::join(&self.store, people, &principal, &principal).await?;
         let member = member.enabled().map_err(|error| refusal(error.message))?;
-        Ok(Caller { member, scopes })
+        Ok(Caller { member, scopes, site })
     }
 
     async fn prove(
@@ -203,11 +233,19 @@ impl Authenticator {
             None if token.starts_with(TOKEN_PREFIX) || token.starts_with(ACCESS_PREFIX) => {
                 self.stored(token, presented.resource).await
             }
-            None if token.matches('.').count() == 2 => {
-                self.jwt(people, token, presented.audiences).await.map(plain)
-            }
-            None => Err(unknown_token()),
+            None => match self.of_the_host(token).await? {
+                Some(principal) => Ok(plain(principal)),
+                None if token.matches('.').count() == 2 => {
+                    self.jwt(people, token, presented.audiences).await.map(plain)
+                }
+                None => Err(unknown_token()),
+            },
         }
+    }
+
+    async fn of_the_host(&self, token: &str) -> Result<Option<Principal>> {
+        let Some(check) = &self.host else { return Ok(None) };
+        check(token.to_owned()).await.as_deref().map(named_by_host).transpose()
     }
 
     /// The algorithm only chooses whom to believe. Each of the two has keys of its own kind alone.
@@ -288,4 +326,15 @@ fn unknown_token() -> Error {
 
 pub(crate) fn refusal(message: impl Into<String>) -> Error {
     Code::Unauthenticated.because(message)
+}
+
+/// Whom a program that dispatchd runs inside has named. It cannot name the owner.
+pub fn named_by_host(who: &str) -> Result<Principal> {
+    let principal = Principal::program(subject(who)?, Proof::Host);
+    match Principal::is_email(&principal.subject)
+        || principal.subject.starts_with(dispatchd_domain::SERVICE_PREFIX)
+    {
+        true => Ok(principal),
+        false => Err(Code::InvalidInput.because("A caller is an email or service:NAME.")),
+    }
 }

@@ -9,11 +9,13 @@ mod mcp_client;
 mod member;
 mod oidc;
 mod password;
+mod site;
 
 pub use authenticate::{
     ACCESS_PREFIX, ACT_AS, Authenticator, Caller, Credentials, Presented, new_session, new_token,
     no_credential, random_secret, token_hash,
 };
+pub use authenticate::{HostCheck, named_by_host};
 pub use jwt::mint;
 pub use login::{Flow, Vouched, challenge_of};
 pub use mcp_client::{McpClient, Registration};

@@ -273,6 +273,14 @@ impl Response {
             .right_stream()
     }
 
+    pub fn lines(self, limit: usize) -> impl Stream<Item = Result<String>> + Send {
+        let reader =
+            tokio_util::io::StreamReader::new(self.chunks(limit).map_err(std::io::Error::other));
+        let lines =
+            tokio_util::codec::FramedRead::new(reader, tokio_util::codec::LinesCodec::new());
+        lines.map_err(|error| Code::Unreachable.because(error.to_string()))
+    }
+
     /// The body as it comes, for up to `limit` bytes.
     pub fn chunks(self, limit: usize) -> impl Stream<Item = Result<Bytes>> + Send + use<> {
         let mut total = 0_usize;

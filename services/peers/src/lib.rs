@@ -6,6 +6,7 @@ mod fault;
 mod grpc;
 mod http;
 mod oauth;
+pub mod runtime;
 
 use std::time::Duration;
 

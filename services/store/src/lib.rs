@@ -24,6 +24,7 @@ mod ending;
 mod engine;
 mod error;
 mod event;
+mod extension;
 mod feed;
 mod folder;
 mod grant_request;
@@ -67,6 +68,7 @@ mod webhook;
 mod writer;
 
 use dispatchd_domain::{Error, NodeId, Result};
+pub use extension::{Drawer, ExtensionItem};
 use sqlx::AnyPool;
 use tokio::sync::watch;
 

@@ -50,6 +50,7 @@ pub(crate) async fn ours(database: &Database) -> Result<i64> {
         ours!(9, "0009_sandbox.sql"),
         ours!(10, "0010_console.sql"),
         ours!(11, "0011_oauth.sql"),
+        ours!(12, "0012_extensions.sql"),
     ];
     let [.., Migration { version, .. }] = migrations;
     apply(database, &migrations).await.map(|()| version)

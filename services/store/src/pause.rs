@@ -256,7 +256,12 @@ impl Tx<'_> {
         .try_map(record)
         .fetch_optional(self.sql().await?)
         .await?;
-        let Some(question) = question else { return Ok(None) };
+        // What a person types is not the result of a page's command.
+        let is_for_a_page = |record: &PauseRecord| matches!(&record.pause.need, Need::Question(question) if question.command.is_some());
+        let Some(question) = question.filter(|record| root.is_some() || !is_for_a_page(record))
+        else {
+            return Ok(None);
+        };
         let closed =
             self.pause_close(&question, &Resolution::Answered(answer.to_vec()), aftermath).await?;
         Ok(closed.then_some(question.root))

@@ -32,7 +32,7 @@ const JSON_COLUMNS: [&str; 13] = [
 ];
 
 /// A kind of row, and a query with a column `key` of unique text.
-const HOLDINGS: [(&str, &str); 18] = [
+const HOLDINGS: [(&str, &str); 19] = [
     (
         "member",
         "SELECT subject AS key, role, disabled, created_at, servers FROM member WHERE org = $1 AND subject = $2",
@@ -88,6 +88,7 @@ const HOLDINGS: [(&str, &str); 18] = [
     ("conversation_share", "SELECT conversation_id || ' ' || party AS key, conversation_id, party FROM conversation_share
          WHERE conversation_id IN (SELECT id FROM conversation WHERE org = $1 AND subject = $2)"),
     ("state", "SELECT app || ' ' || name AS key, value, updated_at FROM app_state WHERE org = $1 AND subject = $2"),
+    ("extension_item", "SELECT owner || ' ' || name || ' ' || collection || ' ' || id AS key, data, updated_at FROM extension_item WHERE org = $1 AND subject = $2"),
     ("audit", "SELECT id AS key, record FROM audit WHERE org = $1 AND subject = $2"),
 ];
 
@@ -240,6 +241,7 @@ fn erasures() -> Vec<(&'static str, String)> {
         theirs("app_state"),
         theirs("ticket"),
         theirs("device"),
+        ("extension_item", "org = $1 AND (subject = $2 OR owner = $2)".to_owned()),
         theirs("pause"),
         theirs("task"),
         theirs("conversation"),

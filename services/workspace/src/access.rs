@@ -27,6 +27,7 @@ pub struct People {
     /// The service account that each `sub` of the issuer stands for.
     pub oidc_subjects: BTreeMap<String, String>,
     pub sign_in: SignIn,
+    pub sites: Vec<std::sync::Arc<crate::Site>>,
 }
 
 /// An OpenID Connect provider whose JWTs are trusted.

@@ -1,5 +1,6 @@
 //! An app's folder.
 
+use crate::{PublicSite, Runtime, runtime::RuntimeFile};
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::PathBuf,
@@ -49,6 +50,9 @@ pub struct App {
     pub own_postgres: Option<OwnPostgres>,
     pub sandbox: SandboxSettings,
     pub pages: Pages,
+    pub public: PublicSite,
+    /// If its agent runs elsewhere.
+    pub runtime: Option<Runtime>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -70,7 +74,7 @@ pub(crate) struct FrontMatter {
     model: Option<String>,
     /// A list of the emails, group:NAME and service:NAME entries that may use the app. The default is every member.
     allow: Option<Vec<String>>,
-    /// A list of the groups of built-in tools to turn on: sandbox, code, web.
+    /// A list of the groups of built-in tools to turn on: sandbox, code, web, extensions.
     tools: Option<Names>,
     /// A list of the built-in tools that its agents do without, such as [agent-teams]; or all.
     tools_off: Option<Names>,
@@ -81,6 +85,8 @@ pub(crate) struct FrontMatter {
     database: Option<DatabaseKey>,
     /// A map with `network`, `folder` and `needsApproval`.
     sandbox: Option<SandboxFile>,
+    /// For an agent that runs elsewhere, a map with `url` and `format`.
+    runtime: Option<RuntimeFile>,
 }
 
 impl App {
@@ -115,6 +121,8 @@ impl App {
             own_postgres: None,
             sandbox: SandboxSettings::default(),
             pages: Pages::default(),
+            public: PublicSite::default(),
+            runtime: None,
             migrations: Vec::new(),
         }
     }
@@ -138,9 +146,13 @@ impl App {
         self.actions.values().flat_map(|action| action.needs()).chain(self.own_needs())
     }
 
-    /// Those of its sandbox and its database, which belong to no one action.
+    /// Those of its sandbox, its database and its runtime, which belong to no one action.
     pub fn own_needs(&self) -> impl Iterator<Item = &SecretNeed> {
-        self.sandbox.network.needs().chain(self.own_postgres.iter().map(|own| &own.need))
+        self.sandbox
+            .network
+            .needs()
+            .chain(self.own_postgres.iter().map(|own| &own.need))
+            .chain(self.runtime.iter().map(|runtime| &runtime.secrets))
     }
 
     /// Whether its agents have any of the sandbox's tools.
@@ -194,11 +206,12 @@ impl Loader<'_> {
             .iter()
             .filter(|entry| entry.is_folder)
             .filter_map(|folder| self.app(folder, config, connections));
-        let mut apps: BTreeMap<_, _> = apps.map(|app| (app.name.clone(), Arc::new(app))).collect();
+        let mut apps: BTreeMap<_, _> = apps.map(|app| (app.name.clone(), app)).collect();
         apps.entry(AppName::dispatch()).or_insert_with(|| {
-            Arc::new(App::empty(AppName::dispatch(), self.files.root.clone(), connections))
+            App::empty(AppName::dispatch(), self.files.root.clone(), connections)
         });
-        apps
+        self.add_functions(&mut apps, config.map(|config| &config.people));
+        apps.into_iter().map(|(name, app)| (name, Arc::new(app))).collect()
     }
 
     fn app(
@@ -215,7 +228,7 @@ impl Loader<'_> {
         let listing = self.list(&folder.path);
         self.warn_of_unread(
             &listing,
-            &["skill", "agent", "job", "eval", "page", "public", "action", "migration"],
+            &["skill", "agent", "job", "eval", "page", "action", "migration"],
         );
         match listing.find("AGENTS.md") {
             Some(file) => {
@@ -233,6 +246,8 @@ impl Loader<'_> {
         app.actions.extend(self.actions(&listing, &app.allow, config));
         app.sandbox.seed = self.seed(&listing);
         app.pages = self.pages(&listing);
+        app.public = self.public_site(&listing);
+        self.check_links(&app);
         app.profiles = self.profiles(&listing, config);
         app.resources = self.resources(&folder.path, &listing);
         app.jobs = self.jobs(&listing, &app, config);
@@ -256,6 +271,7 @@ impl Loader<'_> {
     ) -> Option<()> {
         let env = self.env;
         let (mut document, body) = self.markdown(path)?;
+        document.keep_spelling(&["/runtime/headers"]);
         let file: FrontMatter = document.shaped(FileKind::App)?;
 
         app.instructions = body;
@@ -290,6 +306,8 @@ impl Loader<'_> {
             });
         }
         substitution.variables = &PERSON;
+        substitution.secrets = SecretNeed::default();
+        app.runtime = file.runtime.and_then(|runtime| runtime.resolve(&mut substitution));
         app.sandbox = file
             .sandbox
             .map(|file| file.resolve(&app.folder, &mut substitution))

@@ -1,5 +1,6 @@
 //! `dispatchd.yaml`.
 
+use crate::web::{SiteFile, WebConfig, WebFile};
 use std::collections::{BTreeMap, BTreeSet};
 
 use dispatchd_domain::{Budget, Origin, SecretName};
@@ -50,6 +51,10 @@ pub(crate) struct ConfigFile {
     budgets: Option<BudgetsFile>,
     /// Where a URL from outside may lead: a map with `allowPrivate`.
     egress: Option<EgressFile>,
+    /// The sites that may show the chat in their own pages, by name.
+    embed: Option<BTreeMap<String, SiteFile>>,
+    /// What browsers and crawlers are served: a map with `crawlers` or `alpineUrl`.
+    web: Option<WebFile>,
     /// How long things are kept: a map with `conversations` or `audit`. The default is for good.
     retention: Option<RetentionFile>,
     /// Sizes and counts past which a request is refused.
@@ -65,6 +70,7 @@ pub(crate) struct Config {
     pub(crate) channels: BTreeMap<String, Channel>,
     pub(crate) has_personal_servers: bool,
     pub(crate) private_origins: BTreeSet<Origin>,
+    pub(crate) web: WebConfig,
     pub(crate) limits: Limits,
     pub(crate) retention: Retention,
     pub(crate) budgets: Vec<Budget>,
@@ -148,6 +154,11 @@ impl Loader<'_> {
 
         let folders = apps.0.iter().filter(|entry| entry.is_folder);
         let apps: Vec<_> = folders.map(|folder| folder.name.as_str()).chain(["dispatch"]).collect();
+        let sites = file.embed.into_iter().flatten();
+        people.sites = sites
+            .filter_map(|(name, site)| site.resolve(&mut document, &name, &apps).map(Into::into))
+            .collect();
+        let web = file.web.unwrap_or_default().resolve(&mut document);
         let around = Surroundings { env: self.env, root: &self.files.root, apps: &apps };
         let keys = file.keys.unwrap_or_default().into_iter();
         let keys =
@@ -172,6 +183,7 @@ impl Loader<'_> {
             channels,
             has_personal_servers,
             private_origins,
+            web,
             limits,
             retention,
             budgets,
@@ -193,6 +205,8 @@ fn warn_of_written_keys(document: &mut Document<'_>) {
     let models = document.value["models"].as_object().into_iter().flatten();
     let mut places = channel_credentials(&document.value);
     places.extend(models.map(|(name, _)| pointer("/models", name) + "/apiKey"));
+    let sites = document.value["embed"].as_object().into_iter().flatten();
+    places.extend(sites.map(|(name, _)| pointer("/embed", name) + "/secret"));
     places.extend(LoginKind::ALL.map(LoginKind::secret_place));
     for place in places {
         if document

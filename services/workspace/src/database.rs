@@ -105,6 +105,7 @@ impl DatabaseKey {
                 Runner::Database(DatabaseRunner { tool, schemas: schemas.clone(), max_rows });
             let action = Action {
                 read_only: !tool.writes(),
+                tool_callable: false,
                 timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
                 ..Action::new(
                     tool.built_in().to_string(),

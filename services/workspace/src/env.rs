@@ -8,6 +8,8 @@ pub struct Env {
     variables: HashMap<String, String>,
     /// Whether another node reads the values of `keys`, so that this one need not have them.
     pub keys_are_elsewhere: bool,
+    /// The actions that the program which dispatchd runs inside has registered.
+    pub functions: Vec<crate::Function>,
 }
 
 impl Env {
@@ -19,7 +21,7 @@ impl Env {
 
 impl FromIterator<(String, String)> for Env {
     fn from_iter<I: IntoIterator<Item = (String, String)>>(variables: I) -> Self {
-        Self { variables: variables.into_iter().collect(), keys_are_elsewhere: false }
+        Self { variables: variables.into_iter().collect(), ..Self::default() }
     }
 }
 

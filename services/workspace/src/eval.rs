@@ -271,7 +271,8 @@ impl EvalFile {
             }
         }
         let mocks = self.mocks.into_iter().flatten().filter_map(|(name, result)| {
-            let full = if cast.remotes.contains(&name) {
+            let is_outside = cast.apps.get(name.as_str()).is_some_and(|app| app.runtime.is_some());
+            let full = if is_outside || cast.remotes.contains(&name) {
                 Ok(name.clone())
             } else {
                 cast.action(app, &name)

@@ -184,7 +184,7 @@ impl Loader<'_> {
         {
             let unread = flaw(
                 "dispatchd does not read this folder",
-                "It reads connections/, skills/, instructions/ and context/ at the top. In apps/APP/ it reads those last three, actions/, agents/, jobs/, evals/, migrations/, pages/ and sandbox/.",
+                "It reads connections/, skills/, instructions/ and context/ at the top. In apps/APP/ it reads those last three, actions/, agents/, jobs/, evals/, migrations/, pages/, public/ and sandbox/.",
             );
             self.problems.add(Severity::Warning, &entry.path, 1, unread);
         }
@@ -218,7 +218,7 @@ impl Loader<'_> {
         read.map(|_| bytes).map_err(|error| match error.kind() {
             io::ErrorKind::FileTooLarge => flaw(
                 format!("the file is larger than {limit} bytes"),
-                "Shorten it, or raise limits.fileBytes.",
+                "Make it smaller, or raise limits.fileBytes.",
             ),
             _ => flaw(
                 format!("the file cannot be read: {error}"),

@@ -23,8 +23,10 @@ mod network;
 mod pages;
 mod problem;
 mod profile;
+mod public_site;
 mod resource;
 mod retention;
+mod runtime;
 mod sandbox;
 mod schedule;
 mod schema;
@@ -36,7 +38,14 @@ mod sql;
 mod substitution;
 mod template;
 mod toolset;
+mod web;
 
+pub use crate::{
+    action::{DeepLink, Function, FunctionRunner, View},
+    public_site::{Article, PublicSite},
+    runtime::{Runtime, StreamFormat},
+    web::{Crawlers, Site, WebConfig},
+};
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
@@ -104,6 +113,7 @@ pub struct Workspace {
     pub has_personal_servers: bool,
     /// `egress.allowPrivate`
     pub private_origins: BTreeSet<Origin>,
+    pub web: WebConfig,
     pub limits: Limits,
     pub retention: Retention,
     pub budgets: Vec<Budget>,
@@ -222,6 +232,7 @@ impl Loader<'_> {
             services,
             has_personal_servers: config.has_personal_servers,
             private_origins: config.private_origins,
+            web: config.web,
             limits: config.limits,
             retention: config.retention,
             budgets: config.budgets,

@@ -28,9 +28,18 @@ impl Pages {
         let folder = path.trim_end_matches('/');
         let index = format!("{folder}/index.html");
         let paths = [path, &format!("{folder}.html"), index.trim_start_matches('/')];
-        let found = paths.into_iter().find_map(|path| self.0.get_key_value(path));
+        let found = paths.into_iter().find_map(|path| {
+            self.0
+                .get_key_value(path)
+                .or_else(|| self.0.iter().find(|(known, _)| known.eq_ignore_ascii_case(path)))
+        });
         let first = || self.0.iter().find(|(_, file)| path.is_empty() && file.scripts.is_some());
         found.or_else(first).map(|(path, file)| (path.as_str(), file))
+    }
+
+    /// Whether `path` leads to a page, and not to a script or an image.
+    pub fn has_view(&self, path: &str) -> bool {
+        self.find(path).is_some_and(|(_, file)| file.scripts.is_some())
     }
 
     /// The paths of those that are pages.
@@ -45,14 +54,25 @@ impl Pages {
 
 impl Loader<'_> {
     pub(crate) fn pages(&mut self, app: &Listing) -> Pages {
-        let files = app.find("pages").map(|top| self.tree(&top.path, |name| !is_litter(name)));
+        Pages(app.find("pages").map(|top| self.page_files(&top.path)).unwrap_or_default())
+    }
+
+    pub(crate) fn page_files(&mut self, folder: &str) -> BTreeMap<String, PageFile> {
         let file = |(path, bytes): (String, Vec<u8>)| {
             let is_page = [".html", ".htm"].iter().any(|end| path.to_lowercase().ends_with(end));
             let scripts = is_page.then(|| scripts(&String::from_utf8_lossy(&bytes)));
             (path, PageFile { bytes, scripts })
         };
-        Pages(files.into_iter().flatten().map(file).collect())
+        self.tree(folder, |name| !is_litter(name) && !is_backup(name))
+            .into_iter()
+            .map(file)
+            .collect()
     }
+}
+
+/// Every other file of such a folder is served, whatever its ending.
+fn is_backup(name: &str) -> bool {
+    [".bak", ".old", ".orig", ".swp", ".tmp"].iter().any(|end| name.to_lowercase().ends_with(end))
 }
 
 /// A browser makes line ends plain before it takes the digest.

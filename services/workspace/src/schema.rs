@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use crate::{
     document::{Document, pointer},
-    problem::{flaw, unknown},
+    problem::{Flaw, flaw, unknown},
 };
 
 const MAX_VIOLATIONS: usize = 8;
@@ -136,6 +136,15 @@ impl Schema {
 
     pub fn fields(&self) -> impl Iterator<Item = (&String, &Value)> {
         self.json["properties"].as_object().into_iter().flatten()
+    }
+
+    pub(crate) fn require_field(&self, name: &str) -> Result<(), Flaw> {
+        let names = || self.fields().map(|(field, _)| field.as_str());
+        if names().any(|field| field == name) {
+            Ok(())
+        } else {
+            Err(unknown("input field", name, names()))
+        }
     }
 
     pub fn requires(&self, field: &str) -> bool {

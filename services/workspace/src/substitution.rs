@@ -122,12 +122,7 @@ impl<'a> Substitution<'a> {
     }
 
     pub(crate) fn field(&self, name: &str) -> Result<(), Flaw> {
-        match self.input {
-            Some(input) if input.fields().all(|(field, _)| field != name) => {
-                Err(unknown("input field", name, input.fields().map(|(field, _)| field.as_str())))
-            }
-            _ => Ok(()),
-        }
+        self.input.map_or(Ok(()), |input| input.require_field(name))
     }
 
     fn known(&self, path: &[String]) -> Result<(), Flaw> {

@@ -7,10 +7,11 @@ use dispatchd_domain::BuiltIn;
 use crate::{document::Document, front_matter::Names, problem::unknown};
 
 /// These are off unless `tools` names them.
-const GROUPS: [(&str, &[BuiltIn]); 3] = [
+const GROUPS: [(&str, &[BuiltIn]); 4] = [
     ("sandbox", &BuiltIn::IN_THE_SANDBOX),
     ("code", &[BuiltIn::RunCode]),
     ("web", &[BuiltIn::WebRequest]),
+    ("extensions", &[BuiltIn::Extensions]),
 ];
 
 pub(crate) fn off_by_default() -> BTreeSet<BuiltIn> {

@@ -324,14 +324,6 @@ impl Site {
             .unwrap()
     }
 
-    /// Frees the room that its stream has reserved in NATS, for tests that make many sites.
-    pub(crate) async fn discard(&self) {
-        if self.env.contains_key("NATS_URL") {
-            let streams = async_nats::jetstream::new(super::nats().await);
-            streams.delete_stream(format!("dispatchd-{}", self.name)).await.unwrap();
-        }
-    }
-
     pub(crate) async fn comes_to_rest(&self) {
         until("no conversation has work", async || {
             self.count("conversation WHERE wake_at IS NOT NULL").await == 0

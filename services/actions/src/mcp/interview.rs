@@ -111,6 +111,7 @@ impl Interview {
         };
         options.push(DECLINE.to_owned());
         Some(Question {
+            command: None,
             text: format!("{again}{server} asks: {}\n\n{detail}", words(&request["message"]))
                 .trim_end()
                 .to_owned(),

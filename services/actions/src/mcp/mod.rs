@@ -116,7 +116,7 @@ pub(crate) async fn run(
                 .and_then(|interview| interview.question(&service.name));
             Err(question.map_or_else(
                 || failed("it asked a question that cannot be put").into(),
-                |question| Halt::Asks { question, is_private, interview },
+                |question| Halt::Asks { question, is_private, interview: Box::new(interview) },
             ))
         }
         Err(fault) => Err(explain(fault, service, call).await?),

@@ -112,8 +112,13 @@ impl Conversation {
     fn feed(&mut self, input: Input) {
         let decision = self.turn.next(input);
         for entry in &decision.entries {
-            if let Entry::Ended { outcome: Outcome::Failed(error), .. } = entry {
-                spans::fail(&self.span, error.code);
+            match entry {
+                Entry::Ended { outcome: Outcome::Failed(error), .. } => {
+                    spans::fail(&self.span, error.code)
+                }
+                // Whoever follows it from here has no use for what was said before.
+                Entry::Paused { .. } => self.speech = None,
+                _ => {}
             }
         }
         self.decided.append(decision);

@@ -30,6 +30,11 @@ pub enum Change<'a> {
     Write(&'a str),
     /// As a line of its own.
     Append(&'a str),
+    /// `find` must occur once.
+    Replace {
+        find: &'a str,
+        with: &'a str,
+    },
     /// For a job.
     Enable(bool),
     /// Makes an earlier version the next.
@@ -116,7 +121,7 @@ impl Agents {
         let wanted = match edit.change {
             Change::Write(text) => return Ok((None, Some(text.to_owned()))),
             Change::Restore(version) => Some(version),
-            Change::Append(_) | Change::Enable(_) | Change::Delete => None,
+            Change::Append(_) | Change::Replace { .. } | Change::Enable(_) | Change::Delete => None,
         };
         let (version, text) = self
             .store
@@ -137,6 +142,15 @@ impl Agents {
             (Change::Enable(enabled), Some(text)) => {
                 (Some(version), Some(with_enabled(&text, enabled)))
             }
+            (Change::Replace { find, with }, Some(text)) => match text.matches(find).count() {
+                1 => (Some(version), Some(text.replace(find, with))),
+                count => {
+                    return Err(Code::InvalidInput.because(format!(
+                        "The text to find must be in {} once, and is there {count} times.",
+                        edit.path
+                    )));
+                }
+            },
             (Change::Delete, Some(_)) => (Some(version), None),
             (Change::Write(_) | Change::Restore(_), text) => (None, text),
         })

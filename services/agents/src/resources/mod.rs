@@ -61,6 +61,7 @@ impl Edition<'_> {
                 "listed, and read on demand".to_owned()
             }
             (None, _, ResourceKind::Profile) => "a kind of sub-agent".to_owned(),
+            (None, _, ResourceKind::Extension) => "an extension".to_owned(),
             (None, _, ResourceKind::Job) => "a job".to_owned(),
             (None, ..) => "read on demand".to_owned(),
         }

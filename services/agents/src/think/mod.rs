@@ -7,6 +7,7 @@ mod pinned;
 mod preview;
 mod prompt;
 mod reflex;
+mod runtime;
 mod rut;
 mod suggest;
 
@@ -26,7 +27,7 @@ use dispatchd_workspace::Template;
 
 pub use self::prompt::Section;
 use self::{budget::Funds, compaction::Compaction};
-pub(crate) use self::{pinned::Pinned, reflex::calling};
+pub(crate) use self::{pinned::Pinned, reflex::calling, runtime::ORIGIN as RUNTIME};
 use crate::{Agents, attachments, outage::outlasting, remote, tools::Errand};
 
 /// Each time, the summary is asked for with half as much.
@@ -104,6 +105,9 @@ impl Sitting {
             Performer::App | Performer::SubAgent(_) => {}
         }
         member.authorize_app(self.agents.revision().workspace.app(request.app.as_str())?)?;
+        if let Some(runtime) = &pinned.revision.workspace.app(request.app.as_str())?.runtime {
+            return Box::pin(self.relay(runtime, speech)).await.map(Pondered::Other);
+        }
         let shelf = pinned.shelf(&self.agents, &member, self.job.model_calls == 0).await?;
         let errand = Errand::new(&pinned.revision, &request, &member, shelf)?;
         rut::check(errand, &self.job, &self.history)?;

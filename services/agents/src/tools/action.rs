@@ -86,9 +86,18 @@ pub(super) async fn run_admitted(
         Ok(output) => output,
         Err(halt) => return pause_for(agents, errand, due, halt, is_repeatable),
     };
-    let chat_ui = errand.app.actions.get(name).and_then(|action| action.chat_ui.as_ref());
-    if let Some(chat_ui) = chat_ui.filter(|_| !is_direct(errand) && !due.is_for_program) {
-        Box::pin(artifact::show(agents, errand.request, &id, name, chat_ui.widget(&output))).await;
+    let own = errand.app.actions.get(name).filter(|_| !is_direct(errand) && !due.is_for_program);
+    if let Some(widget) = own.and_then(|action| {
+        action.shown((agents.pages_url(agents.home_url()), &errand.app.name), input, &output)
+    }) {
+        Box::pin(artifact::show(
+            agents,
+            errand.request,
+            &format!("{id}{}", if is_file { " link" } else { "" }),
+            name,
+            widget,
+        ))
+        .await;
     }
     if is_file {
         return artifact::hand_over(agents, errand.request, &id, artifact::read(&output)?)

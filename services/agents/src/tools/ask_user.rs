@@ -29,6 +29,7 @@ pub(crate) fn plan(request: &Request, input: &Value) -> Result<Plan> {
     let options =
         options.map(Option::unwrap_or_default).filter(|options| options.len() <= MAX_OPTIONS);
     let question = Question {
+        command: None,
         text: text(TOOL, input, "question")?.trim().to_owned(),
         options: options.ok_or_else(|| {
             invalid(TOOL, &format!("`options` must be a list of up to {MAX_OPTIONS} texts"))

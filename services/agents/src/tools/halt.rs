@@ -40,7 +40,7 @@ pub(super) fn pause_for(
             return Err(Code::Forbidden.because("The server has a link for the person, which others here must not see. They can ask again in a direct chat."));
         }
         Halt::Asks { question, interview, .. } if !request.is_unattended() => {
-            memo["interview"] = interview;
+            memo["interview"] = *interview;
             (Need::Question(question), None)
         }
         Halt::Asks { .. } | Halt::Failed(_) => return Err(agents.give_up(&request.principal, halt)),

@@ -7,9 +7,11 @@ pub(crate) mod ask_user;
 pub(crate) mod call_agent;
 mod catalog;
 mod errand;
+mod extensions;
 mod halt;
 mod manage_jobs;
 mod mcp;
+mod page;
 mod read_more;
 mod request_secret;
 mod resources;
@@ -44,7 +46,7 @@ const MAX_CALLS_IN_A_REPLY: usize = 64;
 const REPEATABLE: Plan = Plan::Run { repeatable: true };
 
 /// How long a built-in tool waits for an approval.
-const APPROVAL_LIFE: Duration = Duration::from_hours(7 * 24);
+pub(crate) const APPROVAL_LIFE: Duration = Duration::from_hours(7 * 24);
 
 /// A call that is being planned, and what it has to reckon with.
 struct Planning<'a> {
@@ -90,6 +92,7 @@ pub(crate) fn offered(errand: Errand<'_>) -> Vec<Tool> {
         Some(manage_jobs::tool()),
         errand.may_use(BuiltIn::WebRequest.name()).then(web_request::tool),
         errand.may_use(BuiltIn::RunCode.name()).then(run_code::tool),
+        errand.may_use(BuiltIn::Extensions.name()).then(extensions::tool),
     ];
     tools.extend(
         built_in
@@ -97,6 +100,7 @@ pub(crate) fn offered(errand: Errand<'_>) -> Vec<Tool> {
             .flatten()
             .chain(sandbox::tools(errand))
             .chain(screen::tools(errand))
+            .chain(page::tools(errand))
             .filter(|tool| errand.may_use(&tool.name)),
     );
     let last = [(!tools.is_empty()).then(read_more::tool), Some(ask_user::tool())];
@@ -142,6 +146,9 @@ fn plan_one(errand: Errand<'_>, call: &ToolCall, planning: &Planning<'_>) -> Res
         )));
     }
     match built_in(errand, call)? {
+        None if let Some(command) = page::command(errand, name) => {
+            page::plan(errand, command, input)
+        }
         // Only the server's list says what the tool is, and reading that is part of the call.
         None if mcp::server_of(errand, name).is_some() => Ok(Plan::Run { repeatable: false }),
         None | Some(BuiltIn::DbSchema | BuiltIn::DbQuery | BuiltIn::DbExec | BuiltIn::DbPatch) => {
@@ -165,6 +172,7 @@ fn plan_one(errand: Errand<'_>, call: &ToolCall, planning: &Planning<'_>) -> Res
         }
         Some(BuiltIn::SendPlatformMessage) => send_message::read(errand, input).map(|_| REPEATABLE),
         Some(BuiltIn::Resources) => resources::plan(errand, input),
+        Some(BuiltIn::Extensions) => extensions::plan(errand, input),
         Some(BuiltIn::ManageJobs) => manage_jobs::plan(errand, input),
         Some(BuiltIn::ToolSearch) => Ok(search::plan(errand, input)),
         Some(BuiltIn::CallTool) => Err(invalid(
@@ -186,6 +194,10 @@ pub(crate) async fn run(agents: &Arc<Agents>, pinned: &Pinned, due: Due) -> Resu
     let (member, revision) = (agents.member(&request.principal).await?, agents.revision());
     let errand =
         Errand::new(&revision, request, &member, pinned.shelf(agents, &member, false).await?)?;
+    // The call is an outside agent's, which is now told of the approval and makes it itself.
+    if due.approved.as_deref() == Some(crate::think::RUNTIME) {
+        return Ok(Ran::Gave("Approved.".to_owned()));
+    }
     let (input, trail) = (due.call.target().1, request.trail());
     let scene = pinned.scene(agents, &revision, errand, &trail);
     let result = match built_in(errand, &due.call)? {
@@ -195,6 +207,7 @@ pub(crate) async fn run(agents: &Arc<Agents>, pinned: &Pinned, due: Due) -> Resu
         }
         // Boxed, or every call would hold room for them.
         Some(BuiltIn::Resources) => Box::pin(resources::run(agents, errand, &due)).await,
+        Some(BuiltIn::Extensions) => Box::pin(extensions::run(agents, errand, &due)).await,
         Some(BuiltIn::ManageJobs) => Box::pin(manage_jobs::run(agents, errand, &due)).await,
         Some(BuiltIn::ReadMore) => read_more::run(agents, &due, input).await,
         Some(BuiltIn::ViewScreen) => Box::pin(screen::view(agents, errand)).await,

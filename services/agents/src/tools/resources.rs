@@ -23,7 +23,7 @@ const SCOPES: [Layer; 3] = [Layer::Personal, Layer::Shared, Layer::Workspace];
 /// What an approval is bound to if it is the requester's own, on the strength of their role.
 const BY_AN_ADMIN: &str = "resources, as an admin";
 
-enum Wish<'a> {
+pub(super) enum Wish<'a> {
     List { folder: &'a str, layer: Option<Layer> },
     Read { path: ResourcePath, layer: Option<Layer> },
     Effective(ResourcePath),
@@ -55,7 +55,12 @@ pub(super) fn tool(errand: Errand<'_>) -> Tool {
 }
 
 pub(super) fn plan(errand: Errand<'_>, input: &Value) -> Result<Plan> {
-    let Wish::Change { path, layer, change } = read(errand, input)? else { return Ok(REPEATABLE) };
+    plan_wish(errand, read(errand, input)?, input)
+}
+
+/// `input` has what an approver is shown.
+pub(super) fn plan_wish(errand: Errand<'_>, wish: Wish<'_>, input: &Value) -> Result<Plan> {
+    let Wish::Change { path, layer, change } = wish else { return Ok(REPEATABLE) };
     // Nobody is asked to approve what would be refused.
     if let Change::Write(content) = change {
         errand.workspace.check_resource(
@@ -68,7 +73,10 @@ pub(super) fn plan(errand: Errand<'_>, input: &Value) -> Result<Plan> {
     if !needs_approval(&path, layer, change) {
         return Ok(REPEATABLE);
     }
-    let shown = json!({ "action": input["action"], "scope": layer.as_str(), "path": path.as_str(), "content": input["content"] });
+    let mut shown = json!({ "action": input["action"], "scope": layer.as_str(), "path": path.as_str(), "content": input["content"] });
+    if let Change::Replace { find, .. } = change {
+        shown["find"] = find.into();
+    }
     let asked = approval(TOOL, shown);
     Ok(pause(
         errand,
@@ -83,8 +91,17 @@ pub(super) fn plan(errand: Errand<'_>, input: &Value) -> Result<Plan> {
 }
 
 pub(super) async fn run(agents: &Agents, errand: Errand<'_>, due: &Due) -> CallResult {
-    let (outlook, input) = (errand.outlook(), due.call.target().1);
-    match read(errand, input)? {
+    grant(agents, errand, read(errand, due.call.target().1)?, due).await
+}
+
+pub(super) async fn grant(
+    agents: &Agents,
+    errand: Errand<'_>,
+    wish: Wish<'_>,
+    due: &Due,
+) -> CallResult {
+    let outlook = errand.outlook();
+    match wish {
         Wish::List { folder, layer } => {
             let mut copies = outlasting(|| agents.editions(outlook, None)).await?;
             copies.retain(|copy| {
@@ -193,6 +210,11 @@ fn read<'a>(errand: Errand<'_>, input: &'a Value) -> Result<Wish<'a>> {
         }
         _ if path.kind() == ResourceKind::Job && !errand.may_use(BuiltIn::ManageJobs.name()) => {
             Err(Code::Forbidden.because("This agent may not change jobs."))
+        }
+        _ if path.kind() == ResourceKind::Extension
+            && !errand.may_use(BuiltIn::Extensions.name()) =>
+        {
+            Err(Code::Forbidden.because("This agent may not change extensions."))
         }
         layer @ (Layer::Personal | Layer::Shared) => Ok(Wish::Change { path, layer, change }),
         _ => Err(Code::Declared.because(

@@ -1,18 +1,19 @@
 //! `view-screen` and `navigate`: the page that the person has open.
 
-use dispatchd_domain::{BuiltIn, CallResult, Result, is_local_path};
+use dispatchd_domain::{BuiltIn, CallResult, Result};
 use dispatchd_models::Tool;
 use serde_json::{Map, Value, json};
 
 use super::{Errand, invalid, object_of, text};
-use crate::{Agents, outlasting};
+use crate::{
+    Agents,
+    navigation::{NAVIGATE, SECTIONS, page_at},
+    outlasting,
+};
 
-/// The key that a page writes, and the one that it obeys.
+/// The key that a page writes.
 const NAVIGATION: &str = "navigation";
-const NAVIGATE: &str = "navigate";
 
-const SECTIONS: [&str; 7] =
-    ["chat", "threads", "tasks", "approvals", "workspace", "jobs", "settings"];
 const MAX_LISTED: usize = 40;
 
 pub(super) fn tools(errand: Errand<'_>) -> Vec<Tool> {
@@ -55,35 +56,16 @@ pub(super) async fn view(agents: &Agents, Errand { app, member, .. }: Errand<'_>
     Ok(json!({ NAVIGATION: navigation, "state": state }).to_string())
 }
 
-/// The path from the root. It may be given from the app's `pages/`.
 pub(super) fn destination(
     Errand { workspace, app, member, .. }: Errand<'_>,
     input: &Value,
 ) -> Result<String> {
-    let given = text(BuiltIn::Navigate, input, "path")?.trim().replace(' ', "%20");
-    let whole =
-        if given.starts_with('/') { given } else { format!("/apps/{}/pages/{given}", app.name) };
-    let path = whole.split(['?', '#']).next().unwrap_or_default();
-    let exists = match Vec::from_iter(path.splitn(5, '/'))[..] {
-        ["", "apps", app, "pages", ref page @ ..] => workspace.apps.get(app).is_some_and(|app| {
-            member.may(&app.allow)
-                && app
-                    .pages
-                    .find(&page.concat().replace("%20", " "))
-                    .is_some_and(|(_, file)| file.scripts.is_some())
-        }),
-        ["", section, ..] => {
-            (path == "/" || SECTIONS.contains(&section)) && !path.contains(['.', '%'])
-        }
-        _ => false,
-    };
-    match exists && is_local_path(&whole) {
-        true => Ok(whole),
-        false => Err(invalid(
+    page_at(workspace, app, member, text(BuiltIn::Navigate, input, "path")?).ok_or_else(|| {
+        invalid(
             BuiltIn::Navigate,
             "`path` must be that of a page here, with its query percent-encoded",
-        )),
-    }
+        )
+    })
 }
 
 pub(super) async fn navigate(agents: &Agents, errand: Errand<'_>, input: &Value) -> CallResult {

@@ -164,7 +164,7 @@ impl Intake<'_> {
 
     async fn press(&self, member: Member, press: Option<Press>) -> Result<()> {
         let agents = self.channels.agents();
-        let caller = Caller { member, scopes: [Scope::Approve].into() };
+        let caller = Caller { member, scopes: [Scope::Approve].into(), site: None };
         let pressed = match press {
             Some(Press::Approve(id)) => {
                 agents.decide(&caller, id.as_str(), Choice::Approve, "").await.map(drop)

@@ -117,7 +117,7 @@ impl Card<'_> {
         }
     }
 
-    fn question(&self, Question { text, options }: &Question) -> Contents {
+    fn question(&self, Question { text, options, .. }: &Question) -> Contents {
         let is_listed =
             options.iter().any(|option| option.trim().is_empty() || option.len() > LABEL_BYTES);
         let (mut markdown, mut buttons) = (format!("{text}\n"), Vec::new());

@@ -3,6 +3,7 @@
 mod card;
 mod summons;
 
+use dispatchd_domain::Link;
 use std::{sync::Arc, time::Duration};
 
 use dispatchd_agents::Interest;
@@ -48,8 +49,17 @@ impl Job<'_> {
             }
             Letter::Plain(plain) => text(&escape(plain)),
             Letter::Answer(Outcome::Canceled) => text("Stopped."),
-            Letter::File(file) if file.widget.is_some() => {
-                text(&fenced("", &String::from_utf8_lossy(&file.bytes()?)))
+            Letter::File(File { widget: Some(widget), .. }) => {
+                let link = widget
+                    .link
+                    .as_ref()
+                    .map(|Link { label, url }| format!("[{}](<{url}>)", escape(label)));
+                text(
+                    &Vec::from_iter(
+                        widget.data_text()?.map(|data| fenced("", &data)).into_iter().chain(link),
+                    )
+                    .join("\n\n"),
+                )
             }
             Letter::File(file) => Contents { file: Some(file.clone()), ..Contents::default() },
             Letter::Card(pause) => match self.pause(pause).await? {

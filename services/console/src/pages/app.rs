@@ -54,16 +54,19 @@ async fn side_panel(v: &Visit, app: &App) -> Result<Markup> {
 
 /// The operator's own files, so the scripts that are written in a page run. None that is put there later does.
 pub(crate) async fn file(v: &Visit) -> Result<HttpResponse> {
-    let (_, path, PageFile { bytes, scripts }) = find(v)?;
+    find(v).map(|(_, path, file)| served(path, file))
+}
+
+pub(super) fn served(path: &str, PageFile { bytes, scripts }: &PageFile) -> HttpResponse {
     let policy = format!(
         "default-src 'self'; script-src 'self' {}; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; \
          object-src 'none'; form-action 'self'; base-uri 'none'; frame-ancestors 'self'",
         scripts.as_deref().unwrap_or_default().join(" ")
     );
-    Ok(HttpResponse::Ok()
+    HttpResponse::Ok()
         .content_type(media_type(path))
         .insert_header((header::CONTENT_SECURITY_POLICY, policy))
-        .body(bytes.clone()))
+        .body(bytes.clone())
 }
 
 fn find(v: &Visit) -> Result<(&App, &str, &PageFile)> {

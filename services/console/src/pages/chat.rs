@@ -6,7 +6,7 @@ use actix_web::HttpResponse;
 use askama::Template;
 use dispatchd_admin::{Audience, Message, Thread, ThreadFilter, ThreadLine};
 use dispatchd_agents::Suggestion;
-use dispatchd_domain::{Code, ContextId, MessageId, Paging, Part, Result};
+use dispatchd_domain::{Code, ContextId, MessageId, PageCommand, Paging, Part, Result};
 use dispatchd_workspace::App;
 use serde_json::json;
 
@@ -68,6 +68,9 @@ pub(crate) async fn home(v: &Visit) -> Result<HttpResponse> {
 
 pub(crate) async fn new(v: &Visit) -> Result<HttpResponse> {
     let app = v.session()?.workspace().app(v.segment("app"))?;
+    if v.is_from_a_site() {
+        return Ok(new_panel(v, app).await?.into());
+    }
     let section = if app.name.is_dispatch() { "/" } else { app.name.as_str() };
     begin(v, v.shell(section, "New chat").await?, app).await
 }
@@ -90,6 +93,9 @@ async fn begin(v: &Visit, shell: Shell, app: &Arc<App>) -> Result<HttpResponse> 
 pub(crate) async fn show(v: &Visit) -> Result<HttpResponse> {
     let session = v.session()?;
     let thread = session.thread_get(v.segment("id")).await?;
+    if v.is_from_a_site() {
+        return Ok(panel(v, &thread, v.paging().after).await?.into());
+    }
     let shell = v
         .shell("/threads", crate::pages::threads::title(&thread.title))
         .await?
@@ -199,7 +205,16 @@ async fn say(v: &Visit, app: &str, context: &str) -> Result<HttpResponse> {
     let text = v.form.given("text").map(|text| Part::Text(text.replace("\r\n", "\n")));
     let about = v.form.given("about").map(|about| Part::Data(json!({ "fromThePage": about })));
     let parts = text.into_iter().chain(about).chain(v.form.files.iter().cloned()).collect();
-    let thread =
-        v.session()?.chat_send(Message { app, context, id: v.form.text("message"), parts }).await?;
+    let listed = v
+        .form
+        .given("commands")
+        .map(serde_json::from_str)
+        .transpose()
+        .map_err(|_| v.form.wrong("commands"))?;
+    let commands = PageCommand::read_all(&listed.unwrap_or_default())?;
+    let thread = v
+        .session()?
+        .chat_send(Message { app, context, id: v.form.text("message"), parts, commands })
+        .await?;
     Ok(v.go(&format!("/threads/{thread}")))
 }

@@ -70,7 +70,7 @@ pub(crate) async fn show(v: &Visit) -> Result<HttpResponse> {
     let connection = connection.ok_or_else(|| {
         Code::NotFound.because("There is no such connection for you to sign in to.")
     })?;
-    page(&ConnectionPage { v, email, connection }).map(leading_away)
+    page(&ConnectionPage { v, email, connection }).and_then(leading_away)
 }
 
 pub(crate) async fn leave(v: &Visit) -> Result<HttpResponse> {

@@ -61,7 +61,7 @@ pub(crate) async fn show(v: &Visit) -> Result<HttpResponse> {
         }
     };
     page(&ConsentPage { v, email: &v.session()?.principal().subject, client, consent, recipient })
-        .map(leading_away)
+        .and_then(leading_away)
 }
 
 pub(crate) async fn act(v: &Visit) -> Result<HttpResponse> {

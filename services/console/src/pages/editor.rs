@@ -152,6 +152,22 @@ fn chosen_layer(v: &Visit) -> Layer {
 }
 
 impl EditorPage<'_> {
+    /// In the app that is being looked at if that runs extensions, and otherwise in the first that does.
+    fn extension_page(&self) -> Option<String> {
+        let path = self
+            .current
+            .as_ref()
+            .map(|current| &current.path)
+            .filter(|path| path.kind() == dispatchd_domain::ResourceKind::Extension)?;
+        let apps = self
+            .shell
+            .apps
+            .iter()
+            .filter(|app| !app.tools_off.contains(&dispatchd_domain::BuiltIn::Extensions));
+        let app = apps.min_by_key(|app| app.name.as_str() != self.v.query.text("app"))?;
+        Some(format!("/apps/{}/extensions/{}", app.name, path.name()))
+    }
+
     fn back(&self) -> String {
         with_query("/workspace", [("app", self.app.as_str())])
     }

@@ -21,7 +21,7 @@ pub(crate) struct Shelf {
     pub(crate) starter: (&'static str, &'static str),
 }
 
-pub(crate) const SHELVES: [Shelf; 6] = [
+pub(crate) const SHELVES: [Shelf; 7] = [
     Shelf {
         title: "Instructions",
         about: "Rules that are in every prompt.",
@@ -64,6 +64,16 @@ pub(crate) const SHELVES: [Shelf; 6] = [
         starter: (
             "jobs/morning.md",
             "---\nschedule: 0 8 * * 1-5\ntimezone: UTC\n---\nTell me what needs my attention today.\n",
+        ),
+    },
+    Shelf {
+        title: "Extensions",
+        about: "Small apps that you or an agent have made. They run in an app that has `tools: [extensions]`.",
+        noun: "extension",
+        kinds: &[ResourceKind::Extension],
+        starter: (
+            "extensions/counter.html",
+            "<div x-data=\"{ count: 0 }\">\n  <button @click=\"count++\">Add one</button> <span x-text=\"count\"></span>\n</div>\n",
         ),
     },
     Shelf {

@@ -26,6 +26,12 @@ impl fmt::Display for Markup {
     }
 }
 
+impl From<Markup> for actix_web::HttpResponse {
+    fn from(Markup(html): Markup) -> Self {
+        Self::Ok().content_type(actix_web::http::header::ContentType::html()).body(html)
+    }
+}
+
 impl Markup {
     pub(crate) fn into_string(self) -> String {
         self.0

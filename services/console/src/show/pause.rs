@@ -67,7 +67,11 @@ pub(crate) async fn resolve(visit: &Visit) -> Result<&'static str> {
             .task_extend(form.text("task"), Extension::default())
             .await
             .map(|_| "The budget is extended."),
-        ("stop", _) => session.task_cancel(form.text("task")).await.map(|_| "Stopped."),
+        ("stop", _) => session.turn_stop(form.text("task")).await.map(|()| "Stopped."),
+        ("answer", _) => session
+            .question_answer(form.text("pause"), form.text("text"))
+            .await
+            .map(|()| "Answered."),
         _ => Err(form.wrong("do")),
     }
 }

@@ -216,6 +216,10 @@ pub(crate) struct Init {
 pub(crate) enum Template {
     /// One small app that keeps notes
     Headless,
+    /// Dispatch alone, to talk to, with memory and a skill
+    Chat,
+    /// An app with tables, pages, a public page and extensions
+    App,
     /// Three apps for orders, billing and a catalog
     Shop,
 }
@@ -223,7 +227,7 @@ pub(crate) enum Template {
 #[derive(Args)]
 pub(crate) struct Serve {
     /// The HTTP address and port. Port 0 takes any free one
-    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8080")]
+    #[arg(long, value_name = "ADDRESS", default_value = crate::listen::USUAL_ADDRESS)]
     pub(crate) listen: SocketAddr,
     /// The gRPC address and port, for the admin API and A2A [default: 127.0.0.1:50051, or any free port if --listen takes one]
     #[arg(long, value_name = "ADDRESS")]

@@ -3,6 +3,7 @@
 mod follow;
 
 use dispatchd_a2a::{rpc, wire};
+use dispatchd_domain::Link;
 use dispatchd_domain::{Code, Error, Result, abridge};
 use dispatchd_gateway::ACT_IN;
 use dispatchd_identity::ACT_AS;
@@ -93,13 +94,17 @@ impl Client {
 
     /// A route that gives bare JSON.
     pub(crate) async fn json(&self, path: &[&str], body: Option<&Value>) -> Result<Value> {
-        self.answer(path, body).await.map(|(_, value)| value)
+        self.answer(path, body).await.map(|(.., value)| value)
     }
 
-    /// As [`Self::json`], with the status of a success.
-    pub(crate) async fn answer(&self, path: &[&str], body: Option<&Value>) -> Result<(u16, Value)> {
+    /// As [`Self::json`], with the status of a success and with its link.
+    pub(crate) async fn answer(
+        &self,
+        path: &[&str],
+        body: Option<&Value>,
+    ) -> Result<(u16, Option<Link>, Value)> {
         let response = self.send(path, body.map(|body| body.to_string().into())).await?;
-        let status = response.status();
+        let (status, link) = (response.status(), response.header("link").and_then(link_in));
         let bytes = response.bytes(MAX_REPLY_BYTES).await?;
         let strange = || {
             Code::Unreachable.because(format!(
@@ -110,7 +115,7 @@ impl Client {
         };
         let value: Value = serde_json::from_slice(&bytes).map_err(|_| strange())?;
         if status.is_success() {
-            Ok((status.as_u16(), value))
+            Ok((status.as_u16(), link, value))
         } else {
             Err(Error::deserialize(&value["error"]).unwrap_or_else(|_| strange()))
         }
@@ -128,4 +133,13 @@ impl Client {
     ) -> Result<T> {
         rpc::result_of(&self.a2a(app, method, params).await?.bytes(MAX_REPLY_BYTES).await?)
     }
+}
+
+/// As our own server writes it.
+fn link_in(header: &str) -> Option<Link> {
+    let (url, label) = (header.strip_prefix('<')?.split_once('>')?.0, header.rsplit_once("''")?.1);
+    Some(Link {
+        label: percent_encoding::percent_decode_str(label).decode_utf8().ok()?.into_owned(),
+        url: url.to_owned(),
+    })
 }

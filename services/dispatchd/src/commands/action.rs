@@ -1,4 +1,4 @@
-use dispatchd_domain::{Code, Result};
+use dispatchd_domain::{Code, Link, Result};
 use dispatchd_workspace::fields_from_text;
 use serde_json::{Map, Value, json};
 
@@ -33,7 +33,7 @@ pub(super) async fn run(client: &Client, call: &Action, as_json: bool) -> Result
             call.fields.iter().map(|(name, value)| (name, value)),
         ));
     }
-    let (status, answer) =
+    let (status, link, answer) =
         client.answer(&["apps", app, "actions", name], Some(&input.into())).await?;
     if status == ACCEPTED {
         let id = text(&answer["approval"]["id"]);
@@ -41,6 +41,8 @@ pub(super) async fn run(client: &Client, call: &Action, as_json: bool) -> Result
             "It has not run, and waits for approval. To decide: dispatchd approvals approve|deny {id}"
         ));
     }
+    link.into_iter()
+        .for_each(|Link { label, url }| output::progress(format_args!("{label}: {url}")));
     output::json(&answer)
 }
 

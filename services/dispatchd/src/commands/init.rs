@@ -17,6 +17,16 @@ use crate::{
 struct Headless;
 
 #[derive(Embed)]
+#[folder = "templates/chat"]
+#[exclude = ".dispatchd/*"]
+struct Chat;
+
+#[derive(Embed)]
+#[folder = "templates/app"]
+#[exclude = ".dispatchd/*"]
+struct App;
+
+#[derive(Embed)]
 #[folder = "templates/shop"]
 #[exclude = ".dispatchd/*"]
 struct Shop;
@@ -27,6 +37,8 @@ pub(super) fn run(settings: &Settings, init: Init) -> Result<()> {
     let root = init.dir.as_ref().unwrap_or(&settings.workspace);
     let (mut files, prompt) = match init.template {
         Template::Headless => (files_of::<Headless>(), "Remember that the demo is on Friday"),
+        Template::Chat => (files_of::<Chat>(), "Remember that I like short answers"),
+        Template::App => (files_of::<App>(), "Add a task: book the venue"),
         Template::Shop => (files_of::<Shop>(), "Where is order 1042?"),
     };
     files.extend(FileKind::ALL.map(|kind| {

@@ -11,7 +11,7 @@ mod invoke;
 mod login;
 mod mcp;
 mod migrate;
-mod serve;
+pub(crate) mod serve;
 
 use std::process::ExitCode;
 

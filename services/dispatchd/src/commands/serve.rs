@@ -46,14 +46,7 @@ pub(super) async fn run(settings: &Settings, serve: Serve) -> Result<()> {
         blueprint = plan(&settings, &serve) => blueprint?,
         () = told_to_stop() => return Ok(()),
     };
-    let embedded = matches!(blueprint.location, Location::Embedded(_));
-    let node = Node::start(&settings, blueprint).await?;
-    if embedded {
-        settings.data.advertise(&node.local)?;
-    }
-    if node.agents.is_paused() {
-        tracing::warn!("work is paused until `dispatchd resume`");
-    }
+    let node = start(&settings, blueprint).await?;
     let (url, grpc_url) = (&node.local.http, &node.grpc_url);
     let setup_url = if serve.roles.gateway { node.admin.setup_link().await? } else { None };
     let lines = [
@@ -76,8 +69,20 @@ pub(super) async fn run(settings: &Settings, serve: Serve) -> Result<()> {
     }
 }
 
+pub(crate) async fn start(settings: &Settings, blueprint: Blueprint) -> Result<Node> {
+    let embedded = matches!(blueprint.location, Location::Embedded(_));
+    let node = Node::start(settings, blueprint).await?;
+    if embedded {
+        settings.data.advertise(&node.local)?;
+    }
+    if node.agents.is_paused() {
+        tracing::warn!("work is paused until `dispatchd resume`");
+    }
+    Ok(node)
+}
+
 /// Checks the settings, and waits for the servers that they name.
-async fn plan(settings: &Settings, serve: &Serve) -> Result<Blueprint> {
+pub(crate) async fn plan(settings: &Settings, serve: &Serve) -> Result<Blueprint> {
     let open =
         [serve.listen, grpc_address(serve)].into_iter().find(|port| !port.ip().is_loopback());
     if let Some(open) = open.filter(|_| serve.allow_anonymous) {
@@ -202,6 +207,7 @@ fn credentials(settings: &Settings, embedded: bool, allow_anonymous: bool) -> Re
     if credentials.admin_token.is_none()
         && credentials.access_tokens.is_empty()
         && credentials.a2a_secret.is_none()
+        && credentials.host.is_none()
         && !allow_anonymous
     {
         return Err(Code::Misconfigured.because(

@@ -17,7 +17,7 @@ use tokio::time::{Instant, timeout_at};
 use super::{
     Surface,
     handler::{Context, text},
-    results::{failure, of_action, of_file, structured},
+    results::{failure, of_file, structured},
 };
 
 /// Clients commonly give up on a call after a minute.
@@ -185,7 +185,12 @@ impl Surface {
         let words = match (&task.outcome, &request.performer) {
             (Some(Outcome::Completed(json)), Performer::Action(name)) => {
                 let output = serde_json::from_str(json).unwrap_or_else(|_| json.as_str().into());
-                return of_action(self.app_named(request.app.as_str())?.action(name)?, output);
+                let (app, input) = (
+                    self.app_named(request.app.as_str())?,
+                    serde_json::from_str(&dispatchd_domain::text_of(&request.parts))
+                        .unwrap_or_default(),
+                );
+                return self.result_of(app, app.action(name)?, &input, output);
             }
             (Some(Outcome::Completed(answer)), _) => answer.clone(),
             (Some(Outcome::Failed(error)), _) => return Ok(failure(&error.message)),

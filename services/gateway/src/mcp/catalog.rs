@@ -26,6 +26,7 @@ pub(super) enum Own {
     TaskStatus,
     ListApps,
     AskApp,
+    OpenApp,
     Search,
     Call,
 }
@@ -37,6 +38,7 @@ impl Own {
             Self::TaskStatus => "task-status",
             Self::ListApps => "list_apps",
             Self::AskApp => "ask_app",
+            Self::OpenApp => "open_app",
             Self::Search => "tool-search",
             Self::Call => "call-tool",
         }
@@ -97,7 +99,7 @@ impl Surface {
     }
 
     pub(super) fn app_list(&self) -> Value {
-        let about = |app: &Arc<App>| json!({ "name": app.name, "description": app.description, "url": format!("{}/apps/{}/mcp", self.root_url, app.name) });
+        let about = |app: &Arc<App>| json!({ "name": app.name, "description": app.description, "views": Vec::from_iter(app.pages.paths()), "url": format!("{}/apps/{}/mcp", self.root_url, app.name) });
         json!({ "apps": Vec::from_iter(self.apps().map(about)) })
     }
 
@@ -115,12 +117,15 @@ impl Surface {
             .read_only(action.read_only)
             .idempotent(action.is_repeatable())
             .destructive(!action.read_only);
-        let tool = Tool::new(
+        let mut tool = Tool::new(
             self.name_of(app, action),
             format!("{}{gate}", action.description),
             object(action.input.json()),
         )
         .with_annotations(hints);
+        tool.meta = self
+            .view_of(app, action)
+            .map(|uri| object(&json!({ "ui": { "resourceUri": uri } })).into());
         // Older clients take only an object's, and a file is no structure.
         match action
             .output
@@ -155,6 +160,11 @@ impl Surface {
                 json!({ "app": text("Its name."), "message": message, "contextId": context }),
                 json!(["app", "message"]),
             ),
+            Own::OpenApp => (
+                "Gives a link that opens an app for the person, at one of its views.".to_owned(),
+                json!({ "app": text("Its name."), "view": text("One of its pages, as list_apps gives them."), "params": { "type": "object", "description": "The page's query." } }),
+                json!(["app"]),
+            ),
             Own::TaskStatus => (
                 "Waits a while for a task that has not ended, and gives its result.".to_owned(),
                 json!({ "taskId": text("As an earlier call gave it.") }),
@@ -174,8 +184,9 @@ impl Surface {
                 json!(["name"]),
             ),
         };
-        let is_read_only = matches!(own, Own::TaskStatus | Own::ListApps | Own::Search)
-            || !self.scopes.contains(&Scope::McpWrite);
+        let is_read_only =
+            matches!(own, Own::TaskStatus | Own::ListApps | Own::OpenApp | Own::Search)
+                || !self.scopes.contains(&Scope::McpWrite);
         let schema =
             object(&json!({ "type": "object", "properties": properties, "required": required }));
         Tool::new(own.name(), description, schema)
@@ -189,6 +200,7 @@ impl Surface {
             (Some(_), None) => &[
                 Own::ListApps,
                 Own::AskApp,
+                Own::OpenApp,
                 Own::AskAgent,
                 Own::Search,
                 Own::Call,
@@ -197,7 +209,7 @@ impl Surface {
         }
     }
 
-    fn actions(&self) -> impl Iterator<Item = (&Arc<App>, &Arc<Action>)> {
+    pub(super) fn actions(&self) -> impl Iterator<Item = (&Arc<App>, &Arc<Action>)> {
         self.apps()
             .flat_map(|app| app.actions.values().map(move |action| (app, action)))
             .filter(|(_, action)| self.is_offered(action))
@@ -217,7 +229,7 @@ impl Surface {
             Offer::Action(_, action) if action.read_only => Some(Scope::McpRead),
             Offer::Action(..) | Offer::Own(Own::AskAgent | Own::AskApp) => Some(Scope::McpWrite),
             Offer::Own(Own::TaskStatus) => Some(self.scope_for_tasks()),
-            Offer::Own(Own::ListApps | Own::Search | Own::Call) => None,
+            Offer::Own(Own::ListApps | Own::OpenApp | Own::Search | Own::Call) => None,
         }
     }
 
@@ -225,7 +237,7 @@ impl Surface {
         self.scope_for(offer).is_none_or(|scope| self.scopes.contains(&scope))
     }
 
-    fn name_of(&self, app: &App, action: &Action) -> String {
+    pub(super) fn name_of(&self, app: &App, action: &Action) -> String {
         if self.app.is_some() {
             action.name.clone()
         } else {

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{
     Surface,
     catalog::{Offer, Own},
-    results::{failure, of_action, protocol_error, structured},
+    results::{failure, protocol_error, structured},
 };
 
 /// How long a client may keep a list. It is not told of changes.
@@ -25,7 +25,7 @@ impl ServerHandler for Surface {
                 .enable_resources()
                 .enable_tasks()
                 .build(),
-            None => ServerCapabilities::builder().enable_tools().build(),
+            None => ServerCapabilities::builder().enable_tools().enable_resources().build(),
         };
         let about = match (&self.app, &self.member) {
             (Some(app), _) => &app.description,
@@ -167,15 +167,17 @@ impl Surface {
             (&self.gateway.agents, |value: Value| structured(value.to_string(), value).into());
         match (offer, &self.member, &asked.request_state) {
             (Offer::Action(app, action), None, _) => {
-                Ok(of_action(action, agents.call_publicly(app, action, input).await?)?.into())
+                let output = agents.call_publicly(app, action, input.clone()).await?;
+                Ok(self.result_of(app, action, &input, output)?.into())
             }
             (Offer::Action(app, action), Some(member), _) => {
-                Ok(match agents.call(member, app, action, input).await? {
-                    Called::Done(output) => of_action(action, output)?.into(),
+                Ok(match agents.call(member, app, action, input.clone()).await? {
+                    Called::Done(output) => self.result_of(app, action, &input, output)?.into(),
                     Called::Pending(approval) => failure(self.pending(&approval.record)).into(),
                 })
             }
             (Offer::Own(Own::ListApps), ..) => Ok(json(self.app_list())),
+            (Offer::Own(Own::OpenApp), ..) => Ok(self.open_app(&input)?.into()),
             (Offer::Own(Own::Search), ..) => {
                 Ok(json(self.search(input["query"].as_str().unwrap_or_default())))
             }

@@ -56,7 +56,7 @@ impl Surface {
     }
 
     pub(super) async fn resources(&self) -> Result<Vec<Resource>> {
-        let mut listed = Vec::<Resource>::new();
+        let mut listed = self.views()?;
         for (outlook, has_common) in self.outlooks() {
             for edition in self.gateway.agents.editions(outlook, None).await? {
                 let uri = uri_of(outlook.app, &edition.path);
@@ -79,6 +79,9 @@ impl Surface {
     }
 
     pub(super) async fn resource(&self, uri: &str) -> Result<ResourceContents> {
+        if uri.starts_with(super::views::SCHEME) {
+            return self.view(uri);
+        }
         self.require(Scope::McpRead)?;
         let named = || {
             let (app, path) = uri.strip_prefix(SCHEME)?.split_once('/')?;

@@ -7,6 +7,7 @@ mod catalog;
 mod handler;
 mod library;
 mod results;
+mod views;
 
 use std::{
     collections::BTreeSet,
@@ -169,7 +170,7 @@ impl Surface {
             return Err(gateway.refuse_call(member, Some(app), "mcp", refusal).await);
         }
         let (member, scopes) = match caller {
-            Some(Caller { member, scopes }) if member.principal.proof == Proof::Mcp => {
+            Some(Caller { member, scopes, .. }) if member.principal.proof == Proof::Mcp => {
                 (Some(member), scopes)
             }
             caller => (caller.map(|caller| caller.member), Scope::OF_MCP.into()),

@@ -29,6 +29,10 @@ impl Step<'_> {
             (Need::Question(_), Resolution::Answered(parts), None) => {
                 self.give(call.index, Ok(text_of(parts)))
             }
+            (Need::Question(_), Resolution::Expired, None) => {
+                let cause = "The page has not answered, and may have been closed. It is not known whether the command ran.";
+                self.give(call.index, Err(Code::OutcomeUnknown.because(cause)));
+            }
             (Need::SignIn(SignInNeed { connection, .. }), ..) => {
                 let cause = format!(
                     "The person has not signed in to {connection}, so the call was not made."

@@ -335,7 +335,7 @@ impl World {
                 }),
             ),
             (Some(request), Model::Overflows) => {
-                (request, Need::Question(Question { text: "Which?".into(), options: Vec::new() }))
+                (request, Need::Question(Question::new("Which?".into(), Vec::new())))
             }
             _ => return self.feed(Input::CallEnded { call, result: Ok("done".into()) }),
         };
@@ -412,7 +412,7 @@ impl World {
                 Plan::Pause(Arc::new(pause))
             }
             Tool::Question => {
-                let question = Question { text: "Sure?".into(), options: Vec::new() };
+                let question = Question::new("Sure?".into(), Vec::new());
                 Plan::Pause(Arc::new(Pause::new(request, Need::Question(question), None)))
             }
             Tool::Agent => Plan::Delegate(Arc::new(request.delegate(

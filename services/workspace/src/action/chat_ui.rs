@@ -101,6 +101,8 @@ impl ChatUi {
             [result, &result["display"], table, chart].map(|titled| titled["title"].as_str());
         let is_shaped = table.is_object() || chart.is_object();
         Widget {
+            link: None,
+            extension: None,
             title: abridge(
                 titles.into_iter().flatten().find(|_| is_shaped).unwrap_or(&self.title),
                 CELL_BYTES,

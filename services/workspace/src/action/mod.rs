@@ -2,13 +2,22 @@
 
 mod chat_ui;
 mod command;
+mod function;
 mod gate;
 mod http;
 mod input;
+mod link;
 mod public;
 mod script;
 mod sql;
+mod view;
 
+pub use self::{
+    function::{Function, FunctionRunner},
+    link::DeepLink,
+    view::View,
+};
+use self::{link::LinkKey, view::ViewKey};
 use std::{
     collections::BTreeMap,
     num::NonZeroU32,
@@ -56,6 +65,11 @@ pub struct Action {
     pub read_only: bool,
     pub idempotent: bool,
     pub agent_tool: bool,
+    /// Whether an extension may call it.
+    pub tool_callable: bool,
+    pub link: Option<DeepLink>,
+    /// What an MCP host shows for its result.
+    pub view: Option<View>,
     /// Whether its result is a file for the person.
     pub artifact: bool,
     pub chat_ui: Option<ChatUi>,
@@ -82,6 +96,7 @@ pub enum Runner {
     Script(ScriptRunner),
     Database(DatabaseRunner),
     Mcp(McpRunner),
+    Function(FunctionRunner),
 }
 
 impl Runner {
@@ -103,6 +118,9 @@ impl Action {
             read_only: false,
             idempotent: false,
             agent_tool: true,
+            tool_callable: true,
+            link: None,
+            view: None,
             artifact: false,
             chat_ui: None,
             allow: Allow::Everyone,
@@ -139,6 +157,19 @@ impl Action {
         if let Runner::Script(script) = &self.runner { Some(&script.network) } else { None }
     }
 
+    /// What the person is shown of a result, if anything. `home` is the server's address.
+    pub fn shown(
+        &self,
+        (home, app): (&str, &dispatchd_domain::AppName),
+        input: &Value,
+        result: &Value,
+    ) -> Option<dispatchd_domain::Widget> {
+        let link = self.link.as_ref().and_then(|link| link.render(home, app, input, result));
+        let widget = self.chat_ui.as_ref().map(|chat_ui| chat_ui.widget(result));
+        (link.is_some() || widget.is_some())
+            .then(|| dispatchd_domain::Widget { link, ..widget.unwrap_or_default() })
+    }
+
     /// Whether a call that a crash interrupted may be made again.
     pub fn is_repeatable(&self) -> bool {
         self.read_only || self.idempotent
@@ -165,6 +196,12 @@ pub(crate) struct ActionFile {
     idempotent: bool,
     /// false hides it from the model and the agent card.
     agent_tool: Option<bool>,
+    /// false keeps extensions from calling it.
+    tool_callable: Option<bool>,
+    /// Where its result can be opened: the name of one of the app's pages, or a map with that as `view` or with `url`, and with `params` and `label`.
+    link: Option<LinkKey>,
+    /// What an MCP host shows for its result: the name of an HTML file beside this one, or a map with that as `html`, and `connectDomains` and `resourceDomains`.
+    mcp_app: Option<ViewKey>,
     /// true if its result is a file, as {name, text} or {name, base64}. It is uploaded to the chat or becomes an artifact of the task, and the model does not read it.
     artifact: bool,
     /// How the person is shown its result: data-table, data-chart or data-insights; or a map with that as `renderer`, and `title`, `type`, `x` and `y`.
@@ -208,18 +245,31 @@ impl Loader<'_> {
         of_app: &Allow,
         people: Option<&People>,
     ) -> Option<Action> {
+        let text = self.read(path)?;
+        self.define_action((name, path), &text, None, of_app, people)
+    }
+
+    /// `function` is the runner of one that a program has registered.
+    fn define_action(
+        &mut self,
+        (name, path): (&str, &str),
+        text: &str,
+        function: Option<Runner>,
+        of_app: &Allow,
+        people: Option<&People>,
+    ) -> Option<Action> {
         if let Err(flaw) = check_name(name) {
             self.problems.reject(path, flaw);
         }
-        let text = self.read(path)?;
-        let mut document = Document::parse(path, &text, &mut self.problems)?;
+        let mut document = Document::parse(path, text, &mut self.problems)?;
         document.keep_spelling(&["/command", "/env", "/http/headers", "/http/query", "/http/form"]);
         let file: ActionFile = document.shaped(FileKind::Action)?;
 
         let runners = usize::from(file.http.is_some())
             + usize::from(file.sql.is_some())
             + usize::from(file.command.is_some())
-            + usize::from(file.script.is_some());
+            + usize::from(file.script.is_some())
+            + usize::from(function.is_some());
         // With other errors, a missing runner is most likely a misspelt one.
         if runners > 1 || (runners == 0 && !document.has_errors) {
             document.error(
@@ -280,6 +330,8 @@ impl Loader<'_> {
                 ),
             );
         }
+        let link = file.link.and_then(|link| link.resolve(&mut document, input.as_ref()));
+        let view = file.mcp_app.and_then(|view| view.resolve(path, &mut document));
         let written = document.value.clone();
         let timeout =
             file.timeout.and_then(|timeout| document.check("/timeout", timeout.duration()));
@@ -304,7 +356,8 @@ impl Loader<'_> {
         let Substitution { redactor, secrets, .. } = substitution;
         let script =
             script.and_then(|script| self.script_runner(script, network)).map(Runner::Script);
-        let runner = http.or(sql).or(command).or(script)?;
+        let view = view.and_then(|(file, view)| Some(View { html: self.read(&file)?, ..view }));
+        let runner = http.or(sql).or(command).or(script).or(function)?;
         let gate = gate.map(|gate| gate.bound(written, self.programs(path, &runner)));
         gate.iter().for_each(|gate| self.files.depend_on(&gate.definition));
         Some(Action {
@@ -320,6 +373,9 @@ impl Loader<'_> {
             artifact: file.artifact,
             chat_ui,
             agent_tool: file.agent_tool.unwrap_or(true),
+            tool_callable: file.tool_callable.unwrap_or(true),
+            link,
+            view,
             allow,
             public,
             gate,

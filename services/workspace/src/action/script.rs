@@ -16,24 +16,22 @@ pub struct ScriptRunner {
     pub network: Network,
 }
 
-/// From the workspace's root, given that of the action's file.
 pub(super) fn path_of(script: &str, action: &str) -> Result<String, Flaw> {
-    let script = Path::new(script.trim());
+    let remedy = "Give the name of a .js file beside this one, such as report.js.";
+    beside(action, script, ["js", "mjs"])
+        .ok_or_else(|| flaw("`script` does not name a JavaScript file", remedy))
+}
+
+/// The path from the workspace's root, given that of the action's file.
+pub(super) fn beside(action: &str, name: &str, endings: [&str; 2]) -> Option<String> {
+    let name = Path::new(name.trim());
     let is_below =
-        script.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
-    let is_javascript = script
+        name.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+    let fits = name
         .extension()
-        .is_some_and(|ending| ["js", "mjs"].iter().any(|known| ending.eq_ignore_ascii_case(known)));
-    if !is_below || !is_javascript {
-        let remedy = "Give the name of a .js file beside this one, such as report.js.";
-        return Err(flaw("`script` does not name a JavaScript file", remedy));
-    }
-    Ok(Path::new(action)
-        .with_file_name(script)
-        .components()
-        .collect::<std::path::PathBuf>()
-        .to_string_lossy()
-        .into_owned())
+        .is_some_and(|ending| endings.iter().any(|known| ending.eq_ignore_ascii_case(known)));
+    let path = Path::new(action).with_file_name(name).components().collect::<std::path::PathBuf>();
+    (is_below && fits).then(|| path.to_string_lossy().into_owned())
 }
 
 impl Loader<'_> {

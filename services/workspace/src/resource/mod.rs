@@ -39,6 +39,7 @@ fn brief(path: &ResourcePath, text: &str) -> Option<Brief> {
         | ResourceKind::SkillFile
         | ResourceKind::Profile
         | ResourceKind::Job
+        | ResourceKind::Extension
         | ResourceKind::Note => return None,
     })
 }

@@ -87,8 +87,13 @@ impl Workspace {
                 checked.job = markdown(file, text, problems)
                     .and_then(|(mut document, body)| self.job(&mut document, body, &setting));
             }
-            (ResourceKind::Note, Some("skills" | "agents" | "jobs" | "apps" | "actions")) => {
-                let remedy = "Write skills/NAME/SKILL.md, agents/SLUG.md or jobs/NAME.md. Apps and actions are only files.";
+            (ResourceKind::Extension, _) => crate::app::check_name("extension", path.name())
+                .unwrap_or_else(|flaw| problems.reject(file, flaw)),
+            (
+                ResourceKind::Note,
+                Some("extensions" | "skills" | "agents" | "jobs" | "apps" | "actions"),
+            ) => {
+                let remedy = "Write skills/NAME/SKILL.md, agents/SLUG.md, jobs/NAME.md or extensions/NAME.html. Apps and actions are only files.";
                 problems.reject(file, flaw("nothing would read a resource at this path", remedy));
             }
             _ => {}

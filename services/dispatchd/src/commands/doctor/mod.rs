@@ -229,7 +229,7 @@ async fn model(models: &Models, model: &Model) -> Result<String> {
 /// Finds the program or the server. The action itself is not run.
 async fn runner(settings: &Settings, app: &App, runner: &Runner) -> Result<String> {
     match runner {
-        Runner::Sql(_) | Runner::Database(_) | Runner::Script(_) => {
+        Runner::Sql(_) | Runner::Database(_) | Runner::Script(_) | Runner::Function(_) => {
             Ok("it runs in this process".to_owned())
         }
         Runner::Mcp(_) => Ok("its connection serves it".to_owned()),

@@ -82,9 +82,17 @@ impl Stage {
         let member = Member::look_up(&store, &workspace.people, &principal).await?;
         let (bus, http) = (Bus::in_process(), Http::new()?);
         // A trial listens nowhere, so a link that it makes leads nowhere.
-        let (public_url, local_url) = (None, "http://localhost".to_owned());
-        let parts =
-            Parts { store: store.clone(), vault, bus, http, isolation, public_url, local_url };
+        let (public_url, later_url, local_url) = (None, None, "http://localhost".to_owned());
+        let parts = Parts {
+            store: store.clone(),
+            vault,
+            bus,
+            http,
+            isolation,
+            public_url,
+            local_url,
+            later_url,
+        };
         let agents = Agents::start(parts, workspace, Reach::OwnTrees).await?;
         Ok(Self { agents, store, member })
     }
@@ -148,7 +156,8 @@ impl Stage {
             Decision::Approve => Choice::Approve,
             Decision::Deny => Choice::Deny,
         };
-        let caller = Caller { member: self.approver(approval), scopes: Scope::POWERS.into() };
+        let caller =
+            Caller { member: self.approver(approval), scopes: Scope::POWERS.into(), site: None };
         self.agents.decide(&caller, pause.id.as_str(), choice, "").await.map(|_| true)
     }
 
