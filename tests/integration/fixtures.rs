@@ -86,10 +86,10 @@ async fn open(fixture: &Path, engine: Engine) {
         .exits(0);
 
     let ana = server.with_token(known["token"].as_str()).app("shop");
-    assert_eq!(
-        ana.decide(&waits(&ana.task(&known["approval"]).await, "approval")[0], "approve").await.0,
-        200
-    );
+    let approval = waits(&ana.task(&known["approval"]).await, "approval").remove(0);
+    let (status, decided) =
+        server.with_token(known["token"].as_str()).decide(&approval, "approve").await;
+    assert_eq!(status, 200, "{decided}");
     assert_eq!((answer(&ana.ended(&known["approval"]).await), fake.runs("refund")), ("[done]", 1));
     assert_eq!(
         answer(&ana.send(message_to(&ana.task(&known["question"]).await, "Blue")).await),
