@@ -188,3 +188,9 @@ need_python() {
   fi
   PATH=$venv/bin:$PATH
 }
+
+# The binary that a benchmark measures.
+need_release() {
+  [ -n "${BENCH_DISPATCHD:-}" ] || cargo build --release --locked
+  BENCH_DISPATCHD=${BENCH_DISPATCHD:-target/release/dispatchd}
+}
