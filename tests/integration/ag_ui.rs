@@ -91,3 +91,24 @@ async fn a_run_that_is_sent_again_is_one_task_and_a_wrong_one_is_told_its_fault(
     let instead = json!({ "threadId": "third", "messages": messages, "resume": [{ "interruptId": interrupt, "status": "cancelled" }] });
     assert_says!(run(&ana, instead).await.1, "echo: ne", "RUN_FINISHED");
 }
+
+#[tokio::test]
+async fn what_a_person_types_is_not_the_result_of_a_command() {
+    let fake = Fake::start();
+    let site = Site::with_fake(Engine::Embedded, &fake).await;
+    let server = site.serve().await;
+    let ana = server.member("ana@example.com");
+    let input =
+        merged(saying("call page__refresh {}"), json!({ "tools": [{ "name": "refresh" }] }));
+    let (_, called) = run(&ana, input).await;
+    let call =
+        &regex::Regex::new(r#""toolCallId":"([^"]+)"#).unwrap().captures(&called).unwrap()[1];
+
+    let typed = ana.app("shop").begin(message_in("t", "Are you there?")).await;
+    let result =
+        json!({ "id": "2", "role": "tool", "toolCallId": call, "content": "order 7 is new" });
+    assert_says!(run(&ana, json!({ "messages": [result] })).await.1, "RUN_FINISHED");
+    let typed = ana.app("shop").ended(&typed).await;
+    assert_eq!(answer(&typed), "echo: Are you there?");
+    assert_says!(fake.record().seen.last().unwrap().body.to_string(), "order 7 is new");
+}

@@ -1,8 +1,10 @@
 //! Apps whose agent runs elsewhere. `browser` has those that are made with the real packages.
 
-use actix_web::HttpResponse;
+use actix_web::{HttpResponse, web::Bytes};
+use futures::stream;
 use rustix::process::Signal;
 use serde_json::{Value, json};
+use tokio::sync::watch;
 
 use crate::support::{stub::*, *};
 
@@ -238,6 +240,39 @@ async fn an_agent_that_keeps_no_state_is_told_of_every_call_before_the_one_appro
         .await;
     }
     assert_eq!(answer(&task), "output-available output-available approval-responded");
+}
+
+#[tokio::test]
+async fn a_message_that_comes_meanwhile_is_heard_once_and_the_first_answer_is_kept() {
+    let (open, gate) = watch::channel(false);
+    let stub = Stub::start(move |seen| {
+        if seen["body"]["prompt"] != "A train" {
+            return ok(json!({ "text": "And a hotel." }));
+        }
+        let events = json!([
+            { "type": "tool-start", "toolCall": { "id": "c", "name": "book" } },
+            { "type": "tool-done", "toolCallId": "c", "result": "seat 4" },
+            delta("Booked."), { "type": "done" },
+        ]);
+        let mut gate = gate.clone();
+        let held = async move {
+            gate.wait_for(|is_open| *is_open).await.map(|_| Bytes::from(events.to_string()))
+        };
+        HttpResponse::Ok().content_type("application/json").streaming(stream::once(held))
+    });
+    let fake = Fake::start();
+    let site = Site::with_fake(Engine::Embedded, &fake).await;
+    let server = site.app("shop", &format!("runtime: {{ url: '{}' }}", stub.url)).serve().await;
+    let shop = server.app("shop");
+    let first = shop.begin(message_in("c", "A train")).await;
+    stub.sees(1, |_| true).await;
+    let second = shop.begin(message_in("c", "A hotel too")).await;
+    open.send(true).unwrap();
+
+    for task in [first, second] {
+        assert_eq!(answer(&shop.ended(&task).await), "Booked.\n\nAnd a hotel.");
+    }
+    assert_eq!(column(&stub.seen(|_| true), "/body/prompt"), ["A train", "A hotel too"]);
 }
 
 #[tokio::test]
