@@ -267,6 +267,10 @@ async fn a_message_that_comes_meanwhile_is_heard_once_and_the_first_answer_is_ke
     let first = shop.begin(message_in("c", "A train")).await;
     stub.sees(1, |_| true).await;
     let second = shop.begin(message_in("c", "A hotel too")).await;
+    // Reading a message stores nothing, but withdrawing a later one does.
+    let withdrawn = shop.begin(message_in("c", "And a boat")).await;
+    shop.rpc("CancelTask", json!({ "id": withdrawn })).await;
+    until("the turn has heard", async || site.count("inbox").await == 0).await;
     open.send(true).unwrap();
 
     for task in [first, second] {
